@@ -1,0 +1,65 @@
+"""Resizing, smoothing and stretching over the last two axes.
+
+At the working sizes, a separable filter is fastest as two small matrix products, which also fold a resize in.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosal_torch.functional.colour import round_to_uint8, to_uint8
+from cosal_torch.functional.constants import constant
+
+
+def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
+    """Bilinear resize of (B, C, H, W), antialiased where it shrinks."""
+    if planes.shape[-2:] == size:
+        return planes
+    shrinks = size[0] < planes.shape[-2] or size[1] < planes.shape[-1]
+    return F.interpolate(planes, size, mode="bilinear", antialias=shrinks)
+
+
+def resize_images(images: Tensor, side: int) -> Tensor:
+    """(B, 3, H, W) images -> (B, 3, side, side) uint8, whatever their aspect ratio."""
+    images = to_uint8(images)
+    if images.shape[-2:] == (side, side):
+        return images.contiguous()
+    if images.device.type == "cpu" and max(images.shape[-2:]) >= 8 * side:
+        return resize(images, (side, side)).contiguous()  # spares a float copy of a large photo
+    return round_to_uint8(resize(images.float(), (side, side))).contiguous()
+
+
+def _mirrored_indices(size: int, margin: int) -> Tensor:
+    period = 2 * size - 2
+    folded = torch.arange(-margin, size + margin) % period
+    return torch.minimum(folded, period - folded)
+
+
+def mirror(planes: Tensor, margin: int) -> Tensor:
+    """Pad (B, C, H, W) by reflection about the edge pixels, repeatedly where the margin exceeds the size."""
+    if margin < min(planes.shape[2:]):
+        return F.pad(planes, (margin,) * 4, mode="reflect")
+    rows, columns = (constant(_mirrored_indices, planes, size, margin) for size in planes.shape[2:])
+    return planes[:, :, rows[:, None], columns]
+
+
+def _gaussian_matrix(source: int, target: int, sigma: float) -> Tensor:
+    centres = (torch.arange(target, dtype=torch.float64) + 0.5) * source / target - 0.5
+    offsets = (torch.arange(source) - centres[:, None]) / sigma
+    weights = torch.exp(-0.5 * offsets**2) * (offsets.abs() <= 4)
+    return (weights / weights.sum(1, keepdim=True)).float()
+
+
+def gaussian_blur(planes: Tensor, sigma: float, size: tuple[int, int] | None = None) -> Tensor:
+    """Blur (..., H, W), optionally sampling the result at another size. Weights are renormalised at borders."""
+    height, width = planes.shape[-2:]
+    rows, columns = size or (height, width)
+    across = planes @ constant(_gaussian_matrix, planes, width, columns, sigma).T
+    return constant(_gaussian_matrix, planes, height, rows, sigma) @ across
+
+
+def stretch(maps: Tensor, flat: float = 1e-5, dims: tuple[int, ...] = (-2, -1)) -> Tensor:
+    """Spread each map over [0, 1]. One whose range is at most `flat` holds only rounding noise, and becomes zero."""
+    shifted = maps - maps.amin(dims, keepdim=True)
+    span = shifted.amax(dims, keepdim=True)
+    return shifted.div_(torch.where(span > flat, span, torch.inf))

@@ -1,0 +1,11 @@
+"""Triton kernels and their launchers. `cosal_torch.ops.plain` has each one's contract and plain torch version.
+
+Image and batch sizes are run-time arguments that are not specialised on, so a new size compiles nothing.
+"""
+
+from cosal_kernels.chi_square import chi_square_affinity
+from cosal_kernels.cut import relax_cut
+from cosal_kernels.superpixels import assign_superpixels
+from cosal_kernels.words import count_words, lloyd
+
+__all__ = ["assign_superpixels", "chi_square_affinity", "count_words", "lloyd", "relax_cut"]

@@ -1,0 +1,92 @@
+"""Each kernel against its plain version: on the GPU where there is one, else under Triton's interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import ROOT
+
+from cosal_torch import ops
+from cosal_torch.ops import plain
+
+pytest.importorskip("triton")
+import cosal_kernels
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def levels(*shape, top=256):
+    return torch.randint(top, shape, dtype=torch.uint8)
+
+
+def superpixel_step(height, width, rows, columns, top):
+    area = torch.randint(1, 9, (2, 1, rows, columns))
+    centres = torch.rand(2, 5, rows, columns) * torch.tensor([top, top, top, height, width])[:, None, None]
+    return levels(2, 3, height, width, top=top), torch.cat([(centres * area).long(), area], 1).int(), 2
+
+
+def word_count(channels, side, height, width, words, top):
+    codebooks = levels(2, words, channels * side * side, top=top)
+    return levels(2, channels, height, width, top=top), codebooks, torch.randint(7, (2, height, width)), 7, side
+
+
+def histograms(count, bins):
+    return torch.rand(2, count, bins) * (torch.rand(2, count, bins) < 0.3) / bins
+
+
+def cut(height, width):
+    right, down = torch.rand(2, 2, height, width) * 3
+    right[:, :, -1] = down[:, -1] = 0
+    return torch.randn(2, height, width), right, down, 7, 0.3
+
+
+# A small `top` makes ties common.
+CASES = [
+    ("assign_superpixels", superpixel_step, (27, 22, 3, 2, 256)),
+    ("assign_superpixels", superpixel_step, (12, 15, 4, 3, 2)),
+    ("assign_superpixels", superpixel_step, (1, 1, 1, 1, 256)),
+    ("lloyd", lambda: (levels(2, 131, 75), levels(2, 100, 75), 3), ()),
+    ("lloyd", lambda: (levels(3, 70, 9, top=2), levels(3, 17, 9, top=2), 2), ()),
+    ("count_words", word_count, (3, 5, 33, 35, 100, 256)),
+    ("count_words", word_count, (3, 3, 2, 19, 5, 2)),
+    ("count_words", word_count, (9, 1, 1, 1, 1, 256)),
+    ("chi_square_affinity", lambda: (histograms(33, 37), histograms(70, 37), 4.0), ()),
+    ("chi_square_affinity", lambda: (histograms(1, 1), histograms(1, 1), 1.0), ()),
+    ("relax_cut", cut, (19, 31)),
+    ("relax_cut", cut, (1, 5)),
+    ("relax_cut", cut, (5, 1)),
+]
+
+
+@pytest.fixture
+def _poisoned_buffers():
+    """Deterministic mode fills `empty` tensors with NaN, which shows any element that a kernel fails to write."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("_poisoned_buffers")
+@pytest.mark.parametrize(("name", "make", "sizes"), CASES)
+def test_kernel_equals_plain_version(name, make, sizes):
+    arguments = make(*sizes)
+    on_device = [value.to(DEVICE) if torch.is_tensor(value) else value for value in arguments]
+    found, expected = getattr(cosal_kernels, name)(*on_device), getattr(plain, name)(*arguments)
+    torch.testing.assert_close(found, expected, check_device=False)
+
+
+@pytest.mark.parametrize(("name", "make", "sizes"), {case[0]: case for case in CASES}.values())
+def test_operator_declares_its_shapes_and_has_a_cuda_kernel(name, make, sizes):
+    torch.library.opcheck(getattr(ops, name), make(*sizes), test_utils=["test_schema", "test_faketensor"])
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"cosal::{name}", "CUDA")
+
+
+def test_kernels_compile_for_sm90_once_and_without_spills():
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, ROOT / "benchmarks/compile_kernels.py"]
+    builds = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    assert {build["launcher"] for build in builds} == set(cosal_kernels.__all__)
+    assert [build for build in builds if build["spilled_bytes"] or build["variants"] != 1] == []
