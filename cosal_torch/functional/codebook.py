@@ -32,7 +32,7 @@ def sample_patches(groups: Tensor, side: int, count: int) -> Tensor:
     return groups.transpose(1, 2)[:, :, image, y, x].transpose(1, 2).flatten(2)
 
 
-def kmeans(samples: Tensor, count: int, iterations: int = 6) -> Tensor:
+def kmeans(samples: Tensor, count: int, iterations: int = 4) -> Tensor:
     """(B, S, D) uint8 samples -> (B, count, D) uint8 centres, started from the first `count` samples."""
     return ops.lloyd(samples, samples[:, :count], iterations)
 

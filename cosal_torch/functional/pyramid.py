@@ -46,9 +46,9 @@ def merge_regions(sums: Tensor, touching: Tensor, count: int, side: int) -> Tens
     return ((root == index).cumsum(1) - 1).gather(1, root)
 
 
-def region_pyramid(lab: Tensor, sizes: tuple[int, ...] = (1, 40, 100, 200), grid: int = 16) -> RegionPyramid:
+def region_pyramid(lab: Tensor, sizes: tuple[int, ...] = (1, 40, 100, 200)) -> RegionPyramid:
     """Nested partitions of (B, 3, H, W) Lab images into exactly `sizes` regions, coarse to fine."""
-    labels, sums = superpixels(lab, grid)
+    labels, sums = superpixels(lab)
     batch, count = sums.shape[:2]
     touching = adjacency(labels, count)
     parent = torch.arange(count, device=lab.device).expand(batch, -1)

@@ -34,6 +34,6 @@ def single_image_maps(images: Tensor) -> Tensor:
     return torch.stack([itti(images), frequency_tuned(images), spectral_residual(images)], 1)
 
 
-def sism(images: Tensor, weights: tuple[float, float, float] = (1 / 3, 1 / 3, 1 / 3)) -> Tensor:
+def sism(images: Tensor, weights: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)) -> Tensor:
     """The weighted sum of `single_image_maps`, stretched. (B, 3, H, W) -> (B, H, W)."""
     return stretch((single_image_maps(images) * vector(images, *weights)[:, None, None]).sum(1))

@@ -1,13 +1,18 @@
 """SLIC superpixels (Achanta et al., PAMI 2012), and moving values between pixels and regions."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
 from cosal_torch.functional.colour import lab_to_uint8
 
+GRID = 16
+SUPERPIXELS = GRID * GRID
+_FIXED_POINT = 1 << 20
 
-def superpixels(lab: Tensor, grid: int = 16, compactness: float = 12.0, iterations: int = 4) -> tuple[Tensor, Tensor]:
+
+def superpixels(lab: Tensor, grid: int = GRID, compactness: float = 12.0, iterations: int = 4) -> tuple[Tensor, Tensor]:
     """Split (B, 3, H, W) Lab images into grid x grid regions, none empty, that follow their edges.
 
     Returns (B, H, W) int64 labels and (B, grid * grid, 6) int32 sums: of L, a + 128, b + 128, y, x and 1.
@@ -32,6 +37,13 @@ def region_sums(values: Tensor, labels: Tensor, count: int) -> Tensor:
     """Add up (B, P, C) integer values by their (B, P) labels -> (B, count, C). Integer sums repeat on CUDA."""
     sums = values.new_zeros(values.shape[0], values.shape[2], count)
     return sums.scatter_add_(2, labels[:, None].expand(-1, values.shape[2], -1), values.mT).mT
+
+
+def region_means(planes: Tensor, labels: Tensor, count: int) -> Tensor:
+    """(B, C, H, W) floats and (B, H, W) labels -> (B, count, C). Summed in fixed point, to repeat on CUDA."""
+    fixed = F.pad((planes.flatten(2) * _FIXED_POINT).long(), (0, 0, 0, 1), value=_FIXED_POINT)
+    sums = region_sums(fixed.mT, labels.flatten(1), count)
+    return sums[..., :-1] / sums[..., -1:].clamp(min=1)
 
 
 def paint(values: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,91 @@
+"""What a map says about framing: boxes, separate salient regions and the best crop."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cosal_torch.checks import check_maps, check_number
+from cosal_torch.functional.csi import salient_points
+from cosal_torch.functional.filters import resize, stretch
+from cosal_torch.functional.hull import components, hull_corners, row_extents
+
+_CROP_MAP_SIZE = (64, 64)
+_POSITIONS = 65  # odd, so that the centre is among them
+_CENTRING = 0.05  # what being a whole image off the focal point costs, as a share of the saliency
+
+
+class SalientRegion(NamedTuple):
+    """The xyxy box of its outermost pixels, the (K, 2) xy corners of its hull, clockwise, and its pixel count."""
+
+    box: Tensor
+    hull: Tensor
+    area: int
+
+
+class Crops(NamedTuple):
+    """(B, 4) xyxy window edges and (B, 2) xy focal points, in float32 pixels."""
+
+    boxes: Tensor
+    focal_points: Tensor
+
+
+def mask_boxes(masks: Tensor) -> Tensor:
+    """(..., H, W) bool -> (..., 4) xyxy of the outermost pixels, like torchvision's `masks_to_boxes`; zeros if empty."""
+    height, width = masks.shape[-2:]
+    filled = masks.view(torch.uint8)  # far faster to reduce than bool
+    right, left = row_extents(filled.amax(-2)[..., None, :])[..., 0].unbind(-1)
+    bottom, top = row_extents(filled.amax(-1)[..., None, :])[..., 0].unbind(-1)
+    return torch.stack([width - left, height - top, right - 1, bottom - 1], -1).float() * (right > 0)[..., None]
+
+
+def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[SalientRegion]]:
+    """The separate regions of (B, H, W) maps above their entropy threshold, largest first.
+
+    Those that cover less than `min_share` of the map are left out.
+    """
+    check_maps(maps)
+    height, width = maps.shape[1:]
+    image, areas, extents = components(salient_points(stretch(maps.float())))
+    order = areas.argsort(descending=True, stable=True)[: int((areas >= min_share * height * width).sum())]
+    regions: list[list[SalientRegion]] = [[] for _ in maps]
+    for index, area, reach in zip(image[order].tolist(), areas[order].tolist(), extents[order]):
+        down, up = (corners.nonzero()[:, 0] for corners in hull_corners(reach))
+        up = up.flip(0)
+        hull = torch.stack([torch.cat([reach[0, down] - 1, width - reach[1, up]]), torch.cat([down, up])], 1)
+        repeats = (hull == hull.roll(1, 0)).all(1)
+        hull = hull[:1] if repeats.all() else hull[~repeats]
+        regions[index].append(SalientRegion(torch.cat([hull.amin(0), hull.amax(0)]).float(), hull, area))
+    return regions
+
+
+def best_crops(maps: Tensor, aspect: float, *, scale: float = 1.0, sizes: Tensor | None = None) -> Crops:
+    """The window of each (B, H, W) map that holds the most saliency. A flat map gets the centre.
+
+    Args:
+        aspect: the window's width over its height.
+        scale: its size, as a share of the largest such window that fits.
+        sizes: (B, 2) height and width of the images that the maps stand for, where not the maps' own.
+    """
+    check_maps(maps)
+    check_number("aspect", aspect, 1e-4, 1e4)
+    check_number("scale", scale, 0.01, 1)
+    sizes = torch.tensor(maps.shape[1:]).expand(len(maps), 2) if sizes is None else sizes
+    height, width = sizes.to(maps.device, torch.float32).unbind(1)
+    extent = torch.stack([width, height], 1)
+    window = torch.stack([height * aspect / width, width / aspect / height], 1).clamp(max=1) * scale
+
+    mass = stretch(resize(maps[:, None].float(), _CROP_MAP_SIZE)[:, 0]).square()
+    mass = mass / mass.sum((1, 2), keepdim=True).clamp(min=1e-6)
+    cells = _CROP_MAP_SIZE[0]
+    edges = torch.arange(cells, device=maps.device)
+    focus = 0.5 + torch.stack([mass.sum(1), mass.sum(2)], 1) @ ((edges + 0.5) / cells - 0.5)
+
+    starts = (1 - window[..., None]) * torch.linspace(0, 1, _POSITIONS, device=maps.device)
+    ends = starts + window[..., None]
+    covered = (ends[..., None] * cells - edges).clamp(0, 1) - (starts[..., None] * cells - edges).clamp(0, 1)
+    off_focus = ((starts + ends) / 2 - focus[..., None]).abs() * _CENTRING
+    worth = covered[:, 1] @ mass @ covered[:, 0].mT - off_focus[:, 1, :, None] - off_focus[:, 0, None]
+    best = worth.flatten(1).argmax(1)
+    corner = starts.gather(2, torch.stack([best % _POSITIONS, best // _POSITIONS], 1)[..., None])[..., 0]
+    return Crops(torch.cat([corner * extent, (corner + window).clamp(max=1) * extent], 1), focus * extent)

@@ -1,0 +1,92 @@
+"""The Composite Saliency Indicator: Hu, Xie, Ma, Chia and Rajan, "Salient region detection using weighted
+feature maps based on the human visual attention model", 2004."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosal_torch.functional.colour import to_uint8
+from cosal_torch.functional.filters import resize, stretch
+from cosal_torch.functional.hull import hull_areas
+from cosal_torch.functional.itti import conspicuity_maps
+
+
+class MapClass(IntEnum):
+    UNIFORM = 0
+    REFERENCE = 1
+    RELATED = 2
+    UNRELATED = 3
+
+
+class Fusion(NamedTuple):
+    """The fused (B, H, W) map, and each input's (B, M) `MapClass`, weight, hull area and saliency density."""
+
+    map: Tensor
+    classes: Tensor
+    weights: Tensor
+    areas: Tensor
+    densities: Tensor
+
+
+def salient_points(maps: Tensor) -> Tensor:
+    """(B, H, W) in [0, 1] -> bool: above the 8-bit level of maximum entropy (eq. 1). A flat map has none."""
+    levels = to_uint8(maps).flatten(1).long()
+    counts = levels.new_zeros(len(levels), 256).scatter_add_(1, levels, levels.new_ones(1).expand_as(levels)).double()
+    is_below = torch.ones(256, 256, dtype=torch.float64, device=maps.device).triu()
+    moments = torch.stack([counts, torch.xlogy(counts, counts)])
+    size, spread = torch.stack([moments @ is_below, moments @ (1 - is_below)], 1)
+    entropy = (size.log() - spread / size).sum(0)
+    # Only filled levels compete, and rounding lets the lowest win a tie. An empty side has no entropy at all.
+    threshold = (entropy * 1e9).round().nan_to_num(-1.0).masked_fill(counts == 0, -2).argmax(1)
+    return (levels > threshold[:, None]).view(maps.shape)
+
+
+def saliency_density(maps: Tensor, points: Tensor) -> Tensor:
+    """Eq. 3, (B,): the points' mean difference from their salient 8-neighbours. A lone point adds nothing."""
+    values, salient = (F.unfold(planes[:, None].float(), 3, padding=1) for planes in (maps, points))
+    differences = ((values - values[:, 4:5]).abs() * salient).sum(1) / (salient.sum(1) - 1).clamp(min=1)
+    return (differences * salient[:, 4]).sum(1) / salient[:, 4].sum(1).clamp(min=1)
+
+
+def projection_distance(maps: Tensor, others: Tensor) -> Tensor:
+    """Eq. 5 between (..., H, W) maps, as a root mean square, so that one threshold serves every size."""
+    difference = maps - others
+    return torch.cat([difference.mean(-1), difference.mean(-2)], -1).square().mean(-1).sqrt()
+
+
+def csi_fuse(
+    maps: Tensor, *, related_within: float = 0.25, uniform_from: float = 0.8, per_component: bool = False
+) -> Fusion:
+    """Fuse a (B, M, H, W) stack, keeping the most compact map and those that agree with it.
+
+    A map with no salient point is uniform. If all are uniform, all get the same weight. In eq. 7 an area counts
+    as at least one pixel and a density as at least one 8-bit level. The weights have unit length.
+    """
+    if maps.ndim != 4:
+        raise ValueError(f"maps must have shape (B, M, H, W), got {tuple(maps.shape)}")
+    batch, count, height, width = maps.shape
+    maps = stretch(maps.float())
+    points = salient_points(maps.flatten(0, 1))
+    areas = hull_areas(points, per_component).view(batch, count)
+    densities = saliency_density(maps.flatten(0, 1), points).view(batch, count)
+
+    uniform = (areas >= uniform_from * height * width) | ~points.any((1, 2)).view(batch, count)
+    reference = areas.masked_fill(uniform, torch.inf).argmin(1, keepdim=True)
+    is_reference = torch.arange(count, device=maps.device) == reference
+    distances = projection_distance(maps, maps.take_along_dim(reference[..., None, None], 1))
+    classes = torch.where(distances < related_within, int(MapClass.RELATED), int(MapClass.UNRELATED))
+    classes = classes.masked_fill(is_reference, int(MapClass.REFERENCE)).masked_fill(uniform, int(MapClass.UNIFORM))
+
+    used = ~uniform & (is_reference | (distances < related_within))
+    weights = used / (areas.clamp(min=1) * densities.clamp(min=1 / 255))
+    weights = F.normalize(weights + uniform.all(1, keepdim=True), dim=1)
+    return Fusion(stretch((maps * weights[..., None, None]).sum(1)), classes, weights, areas, densities)
+
+
+def csi(images: Tensor) -> Tensor:
+    """CSI on Itti's intensity, colour and orientation maps. (B, 3, H, W) -> (B, H, W)."""
+    fused = csi_fuse(conspicuity_maps(images)).map
+    return stretch(resize(fused[:, None], (images.shape[2], images.shape[3]))[:, 0])
