@@ -74,11 +74,15 @@ def check_maps(maps: Tensor) -> None:
         check_values(maps, "maps")
 
 
-def check_group_size(count: int) -> None:
+def group_size_fault(count: int) -> str:
     if count < 2:
-        raise ValueError(f"co-saliency needs a group of two or more images, got {count}; for one image use saliency")
-    if count > MAX_GROUP_SIZE:
-        raise ValueError(f"a group may hold at most {MAX_GROUP_SIZE:,} images, got {count:,}")
+        return f"co-saliency needs a group of two or more images, got {count}; for one image use saliency"
+    return f"a group may hold at most {MAX_GROUP_SIZE:,} images, got {count:,}"
+
+
+def check_group_size(count: int) -> None:
+    if not 2 <= count <= MAX_GROUP_SIZE:
+        raise ValueError(group_size_fault(count))
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

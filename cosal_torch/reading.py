@@ -1,8 +1,9 @@
 """Turning what users have (files, PIL images, arrays and tensors) into upright 8-bit RGB tensors."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from cosal_torch.checks import MAX_PIXELS, check_pixel_count, check_values
 from cosal_torch.functional.colour import to_uint8
 from cosal_torch.functional.filters import resize_images
+from cosal_torch.threads import map_in_threads
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]
@@ -120,6 +122,24 @@ def read_shrunk(source: Source, side: int) -> tuple[Tensor, Size]:
         turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         shrunk, size = read_shrunk(image, side)
     return shrunk, size if not drafted else stored[::-1] if turned else stored
+
+
+def list_sources(images: Iterable[Source]) -> list[Source]:
+    if isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4:
+        raise TypeError("images must be a sequence of images, not one image or folder; for one image use saliency")
+    return list(images)
+
+
+def read_all_shrunk(sources: Sequence[Source], side: int) -> tuple[Tensor, list[Size]]:
+    """`read_shrunk` of each -> (N, 3, side, side) on the host, and the sizes. Files are decoded in parallel."""
+    shrunk = torch.empty(len(sources), 3, side, side, dtype=torch.uint8)
+    sizes = []
+    are_files = all(isinstance(source, str | os.PathLike) for source in sources)
+    results = map_in_threads(partial(read_shrunk, side=side), sources, torch.get_num_threads() if are_files else 1)
+    for index, (image, size) in enumerate(results):
+        shrunk[index] = image
+        sizes.append(size)
+    return shrunk, sizes
 
 
 def read_mask(source: Source) -> Tensor:

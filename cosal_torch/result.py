@@ -9,9 +9,9 @@ from torch import Tensor
 
 from cosal_torch.checks import in_float32
 from cosal_torch.chunks import in_chunks
+from cosal_torch.functional.cosegmentation import cosegment
 from cosal_torch.functional.crops import mask_boxes
 from cosal_torch.functional.filters import resize
-from cosal_torch.functional.graph_cut import cosegment
 from cosal_torch.functional.guided import guided_filter
 from cosal_torch.reading import Size, Source, read_image
 
@@ -48,7 +48,9 @@ def enlarge(planes: Tensor, size: Size, images: Tensor, originals: Tensor | None
         enlarged = resize(planes[:, None].float(), size)[:, 0].clamp(0, 1)
     else:
         cost = max(1, size[0] * size[1] // (8 * planes.shape[1] ** 2))
-        (enlarged,) = in_chunks(lambda *chunk: (guided_filter(*chunk),), (planes, images, originals), planes.device, cost)
+        (enlarged,) = in_chunks(
+            lambda *chunk: (guided_filter(*chunk),), (planes, images, originals), planes.device, cost
+        )
     return enlarged > 0.5 if planes.dtype == torch.bool else enlarged
 
 
@@ -77,7 +79,9 @@ class BatchResult(NamedTuple):
 def _enlarge_batch(planes: Tensor, working: Working, images: Tensor, follows_edges: bool) -> Tensor:
     size = (images.shape[-2], images.shape[-1])
     originals = images.flatten(0, -4) if follows_edges else None
-    return enlarge(planes.flatten(0, -3), size, working.images.flatten(0, -4), originals).view(*planes.shape[:-2], *size)
+    return enlarge(planes.flatten(0, -3), size, working.images.flatten(0, -4), originals).view(
+        *planes.shape[:-2], *size
+    )
 
 
 class LazySequence(Sequence[Tensor]):
@@ -99,7 +103,7 @@ class LazySequence(Sequence[Tensor]):
         return self._make(self._indices[index])
 
 
-class GroupResult:
+class Result:
     """The result for images of any sizes. `presence` is (N,) in [0, 1]: does the image hold the common object?
 
     Edges come from the `sources`, which are read again then, so they must not change in the meantime.
@@ -124,7 +128,8 @@ class GroupResult:
 
     def boxes(self) -> Tensor:
         """(N, 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
-        return torch.stack([mask_boxes(mask) for mask in self.masks()])
+        boxes = [mask_boxes(mask) for mask in self.masks()]
+        return torch.stack(boxes) if boxes else self.presence.new_zeros(0, 4)
 
     @cached_property
     def _working_masks(self) -> Tensor:

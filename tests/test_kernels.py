@@ -7,8 +7,8 @@ import sys
 
 import pytest
 import torch
-from conftest import ROOT
 
+from conftest import ROOT
 from cosal_torch import ops
 from cosal_torch.ops import plain
 

@@ -1,0 +1,101 @@
+"""Every stage as a plain batched function. Stages trust their callers: the entry points do the checking."""
+
+from cosal_torch.functional.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
+from cosal_torch.functional.colour import colour_vectors, rgb_to_lab
+from cosal_torch.functional.composite_indicator import (
+    Fusion,
+    MapClass,
+    csi,
+    csi_fuse,
+    projection_distance,
+    saliency_density,
+    salient_points,
+)
+from cosal_torch.functional.cosegmentation import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
+from cosal_torch.functional.crops import Crops, SalientRegion, best_crops, mask_boxes, salient_regions
+from cosal_torch.functional.cues import prior_cues, semantic_cues
+from cosal_torch.functional.embeddings import pool_patches
+from cosal_torch.functional.filters import gaussian_blur, resize, resize_images, stretch
+from cosal_torch.functional.guided import guided_filter
+from cosal_torch.functional.hull import hull_areas
+from cosal_torch.functional.itti_koch import (
+    centre_surround,
+    conspicuity_maps,
+    gabor_energy,
+    itti,
+    opponent_channels,
+    promote_peaks,
+)
+from cosal_torch.functional.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
+from cosal_torch.functional.matching import belief_weights, colour_evidence, prototypes, semantic_evidence
+from cosal_torch.functional.mixture import colour_log_likelihood, fit_mixtures
+from cosal_torch.functional.pyramid import RegionPyramid, region_pyramid
+from cosal_torch.functional.region_graph import diffusion, gaussian_likeness
+from cosal_torch.functional.regions import Regions, describe_regions
+from cosal_torch.functional.single_image import frequency_tuned, single_image_maps, sism, spectral_residual
+from cosal_torch.functional.slic import paint, region_means, region_sums, superpixels
+
+__all__ = [
+    "Crops",
+    "Fusion",
+    "MapClass",
+    "RegionPyramid",
+    "Regions",
+    "SalientRegion",
+    "belief_weights",
+    "best_crops",
+    "best_matches",
+    "centre_surround",
+    "chi_square_affinity",
+    "colour_evidence",
+    "colour_gain",
+    "colour_log_likelihood",
+    "colour_vectors",
+    "conspicuity_maps",
+    "contrast_weights",
+    "converged_kmeans",
+    "cosegment",
+    "csi",
+    "csi_fuse",
+    "describe_regions",
+    "diffusion",
+    "fit_mixtures",
+    "frequency_tuned",
+    "gabor_energy",
+    "gaussian_blur",
+    "gaussian_likeness",
+    "graph_cut",
+    "guided_filter",
+    "hull_areas",
+    "itti",
+    "kmeans",
+    "map_gain",
+    "mask_boxes",
+    "multilayer_graph",
+    "opponent_channels",
+    "paint",
+    "pool_patches",
+    "prior_cues",
+    "projection_distance",
+    "promote_peaks",
+    "prototypes",
+    "region_means",
+    "region_pyramid",
+    "region_sums",
+    "resize",
+    "resize_images",
+    "rgb_to_lab",
+    "saliency_density",
+    "salient_points",
+    "salient_regions",
+    "sample_patches",
+    "semantic_cues",
+    "semantic_evidence",
+    "simrank",
+    "single_image_maps",
+    "sism",
+    "spectral_residual",
+    "stretch",
+    "superpixels",
+    "word_histograms",
+]

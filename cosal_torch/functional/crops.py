@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cosal_torch.checks import check_maps, check_number
-from cosal_torch.functional.csi import salient_points
+from cosal_torch.functional.composite_indicator import salient_points
 from cosal_torch.functional.filters import resize, stretch
 from cosal_torch.functional.hull import components, hull_corners, row_extents
 
@@ -59,21 +59,23 @@ def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[Salient
     return regions
 
 
-def best_crops(maps: Tensor, aspect: float, *, scale: float = 1.0, sizes: Tensor | None = None) -> Crops:
+def best_crops(maps: Tensor, aspect: float, *, scale: float | Tensor = 1.0, sizes: Tensor | None = None) -> Crops:
     """The window of each (B, H, W) map that holds the most saliency. A flat map gets the centre.
 
     Args:
         aspect: the window's width over its height.
-        scale: its size, as a share of the largest such window that fits.
+        scale: its size, as a share of the largest such window that fits; one for all, or (B,).
         sizes: (B, 2) height and width of the images that the maps stand for, where not the maps' own.
     """
     check_maps(maps)
     check_number("aspect", aspect, 1e-4, 1e4)
-    check_number("scale", scale, 0.01, 1)
+    if not isinstance(scale, Tensor):
+        check_number("scale", scale, 0.01, 1)
     sizes = torch.tensor(maps.shape[1:]).expand(len(maps), 2) if sizes is None else sizes
     height, width = sizes.to(maps.device, torch.float32).unbind(1)
     extent = torch.stack([width, height], 1)
-    window = torch.stack([height * aspect / width, width / aspect / height], 1).clamp(max=1) * scale
+    window = torch.stack([height * aspect / width, width / aspect / height], 1).clamp(max=1)
+    window = window * torch.as_tensor(scale, device=maps.device).view(-1, 1)
 
     mass = stretch(resize(maps[:, None].float(), _CROP_MAP_SIZE)[:, 0]).square()
     mass = mass / mass.sum((1, 2), keepdim=True).clamp(min=1e-6)
@@ -89,3 +91,10 @@ def best_crops(maps: Tensor, aspect: float, *, scale: float = 1.0, sizes: Tensor
     best = worth.flatten(1).argmax(1)
     corner = starts.gather(2, torch.stack([best % _POSITIONS, best // _POSITIONS], 1)[..., None])[..., 0]
     return Crops(torch.cat([corner * extent, (corner + window).clamp(max=1) * extent], 1), focus * extent)
+
+
+def whole_pixel_boxes(boxes: Tensor) -> Tensor:
+    """Round (B, 4) xyxy window edges to int64. A window's size does not depend on where it lies, and is at least 1."""
+    sizes = (boxes[:, 2:] - boxes[:, :2]).round().clamp(min=1)
+    corners = torch.minimum(boxes[:, :2].round(), (boxes[:, 2:] - 1e-2).ceil() - sizes).clamp(min=0)
+    return torch.cat([corners, corners + sizes], 1).long()

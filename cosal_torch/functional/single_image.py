@@ -7,7 +7,7 @@ from torch import Tensor
 from cosal_torch.functional.colour import rgb_to_lab, to_float
 from cosal_torch.functional.constants import vector
 from cosal_torch.functional.filters import gaussian_blur, mirror, resize, stretch
-from cosal_torch.functional.itti import itti
+from cosal_torch.functional.itti_koch import itti
 
 
 def frequency_tuned(images: Tensor) -> Tensor:

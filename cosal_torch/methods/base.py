@@ -4,7 +4,7 @@ A method learns the common object from a few exemplars, then finds it in any oth
 linear in a group's size and memory bounded.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,6 @@ class Findings(NamedTuple):
 class Method(nn.Module):
     """`size` is the side of the working image, and `exemplars` the most images of a group to learn from."""
 
-    name: str
     finish: Finish
 
     def __init__(self, size: int, exemplars: int) -> None:
@@ -38,6 +37,11 @@ class Method(nn.Module):
         if size % 16:
             raise ValueError(f"size must be a multiple of 16, got {size}")
         self.size, self.exemplars = size, exemplars
+        self._placement = nn.Buffer(torch.empty(0), persistent=False)  # follows `.to` where there are no weights
+
+    @property
+    def device(self) -> torch.device:
+        return self._placement.device
 
     def learn(self, exemplars: Tensor) -> tuple[Findings, Knowledge]:
         """Find the object in (B, K, 3, S, S) uint8 exemplars, each judged by the others alone."""
@@ -46,10 +50,6 @@ class Method(nn.Module):
     def find(self, images: Tensor, knowledge: Knowledge) -> Findings:
         """Find the object in (B, M, 3, S, S) uint8 images that are not exemplars."""
         raise NotImplementedError
-
-    def settings(self) -> dict[str, Any]:
-        """The arguments that make this method again."""
-        return {"size": self.size, "exemplars": self.exemplars}
 
     @property
     def cost(self) -> int:
@@ -68,6 +68,9 @@ def exemplars_first(groups: Tensor, count: int) -> Tensor:
 
 def find_in_stream(method: Method, images: Tensor, knowledge: Knowledge, device: torch.device) -> Findings:
     """Find one group's object in (M, 3, S, S) images -> (M, S, S) maps and (M,) presence."""
+
+    if not len(images):
+        return Findings(images[:, 0].float(), images.new_empty(0, dtype=torch.float32))
 
     def find(chunk: Tensor) -> list[Tensor]:
         return [field[0] for field in method.find(chunk[None], knowledge)]

@@ -1,6 +1,6 @@
 """Li and Ngan, "A co-saliency model of image pairs", IEEE Transactions on Image Processing, 2011."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,12 +9,12 @@ from torch import Tensor
 from cosal_torch.checks import check_choice, check_number, check_weights
 from cosal_torch.functional.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
 from cosal_torch.functional.colour import colour_vectors, rgb_to_lab
-from cosal_torch.functional.csi import csi_fuse
+from cosal_torch.functional.composite_indicator import csi_fuse
 from cosal_torch.functional.filters import resize, stretch
+from cosal_torch.functional.layer_graph import best_matches, multilayer_graph, simrank
 from cosal_torch.functional.pyramid import region_pyramid
-from cosal_torch.functional.simrank import best_matches, multilayer_graph, simrank
 from cosal_torch.functional.single_image import single_image_maps, sism
-from cosal_torch.functional.superpixels import SUPERPIXELS, paint, region_means, region_sums
+from cosal_torch.functional.slic import SUPERPIXELS, paint, region_means, region_sums
 from cosal_torch.methods.base import Findings, Knowledge, Method
 from cosal_torch.result import Finish
 
@@ -32,7 +32,6 @@ class _Description(NamedTuple):
 class Paper(Method):
     """The paper's method. `docs/methods.md` explains each parameter."""
 
-    name = "paper"
     finish = Finish(threshold=0.3, follows_edges=False)
 
     def __init__(
@@ -80,10 +79,6 @@ class Paper(Method):
         self.theta, self.decay, self.iterations = float(theta), decay, iterations
         self.sism_weights, self.betas, self.gamma = sism_weights, betas, gamma
         self._levels = self.regions[level : level + iterations + 1]  # all that the walks can reach
-
-    def settings(self) -> dict[str, Any]:
-        names = "partners regions level words patch_words patch_sizes kmeans theta decay iterations sism_weights betas"
-        return super().settings() | {name: getattr(self, name) for name in [*names.split(), "gamma"]}
 
     def learn(self, exemplars: Tensor) -> tuple[Findings, Knowledge]:
         knowledge: Knowledge = {}
@@ -149,7 +144,9 @@ class Paper(Method):
         ranked = likeness.argsort(dim=2, descending=True, stable=True)[..., : min(self.partners, exemplars - 1)]
         group = torch.arange(batch, device=likeness.device)[:, None]
         pairs = (torch.stack([described.nodes, knowledge["nodes"][group, partner]], 2) for partner in ranked.unbind(2))
-        return torch.stack([self._match(pair.flatten(0, 1))[:, 0] for pair in pairs]).mean(0).unflatten(0, (batch, count))
+        return (
+            torch.stack([self._match(pair.flatten(0, 1))[:, 0] for pair in pairs]).mean(0).unflatten(0, (batch, count))
+        )
 
     def _combine(self, described: _Description, matches: Tensor) -> Findings:
         """Eq. 9."""

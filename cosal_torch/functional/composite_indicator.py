@@ -11,7 +11,7 @@ from torch import Tensor
 from cosal_torch.functional.colour import to_uint8
 from cosal_torch.functional.filters import resize, stretch
 from cosal_torch.functional.hull import hull_areas
-from cosal_torch.functional.itti import conspicuity_maps
+from cosal_torch.functional.itti_koch import conspicuity_maps
 
 
 class MapClass(IntEnum):

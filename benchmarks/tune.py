@@ -1,0 +1,133 @@
+"""Fit the coefficients of `appearance` or `semantic` to all the labelled sets at once, starting from the current ones.
+
+Prints a replacement for the entry in `cosal_torch/coefficients.py`.
+"""
+
+import argparse
+import random
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from tqdm import tqdm, trange
+
+from cosal_torch.coefficients import Coefficients
+from cosal_torch.functional import Regions, region_means, resize, resize_images
+from cosal_torch.methods import create_method
+from cosal_torch.methods.consensus import Semantics, presence_logits, prior, reach_consensus
+from labelled import GROUP_SETS, flips, load_groups, strangers
+
+SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0}
+FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.05)}
+
+
+class Described(NamedTuple):
+    regions: Regions
+    semantics: Semantics | None
+    truth: torch.Tensor  # (masks, R): each region's share of each object
+
+
+@torch.no_grad()
+def describe(method, image, masks):
+    labels, regions, semantics = method.describe(resize_images(image[None], method.size))
+    truth = region_means(resize(masks[None].float(), labels.shape[1:]), labels, regions.area.shape[1])
+    return Described(regions, semantics, truth[0].T)
+
+
+def join(items):
+    regions = Regions(*map(torch.cat, zip(*(item.regions for item in items))))
+    return regions, items[0].semantics and Semantics(*map(torch.cat, zip(*(item.semantics for item in items))))
+
+
+def judge(items, coefficients):
+    return reach_consensus(*join(items), coefficients, torch.ones(1, len(items)), None)
+
+
+def map_loss(logits, items, which=0):
+    """One minus a soft F-measure, plus cross-entropy to keep the maps calibrated."""
+    truth, area = torch.stack([item.truth[which] for item in items]), torch.cat([item.regions.area for item in items])
+    kept = logits.sigmoid() * area
+    f = 1.3 * (kept * truth).sum(1) / (0.3 * (truth * area).sum(1) + kept.sum(1) + 1e-6)
+    entropy = (F.binary_cross_entropy_with_logits(logits, truth, reduction="none") * area).sum(1)
+    return (1 - f + 0.7 * entropy).mean()
+
+
+def step_losses(sets, flipped, flip_weight, coefficients, generator):
+    for name, groups in sets.items():
+        group = generator.choice(groups)
+        items = generator.sample(group, min(len(group), generator.randint(3, 6)))
+        yield SET_WEIGHTS[name] * map_loss(judge(items, coefficients).logits[0], items)
+        unary, smooth = prior(*join(items[:2]), coefficients)
+        yield 0.15 * map_loss(smooth(unary), items[:2])  # the prior is also used alone
+    (joined, companions), side = generator.choice(flipped), generator.randrange(2)
+    logits = judge([joined, *companions[side]], coefficients).logits[:, 0]
+    other = joined.truth[1 - side] * joined.regions.area
+    yield flip_weight * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
+
+
+def fit_maps(sets, flipped, flip_weight, coefficients, steps, rate):
+    generator = random.Random(0)
+    optimiser = torch.optim.Adam(coefficients, rate, betas=(0.9, 0.98))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in trange(steps, desc="maps", disable=None):
+        optimiser.zero_grad()
+        for loss in step_losses(sets, flipped, flip_weight, coefficients, generator):
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(coefficients, 2.0)
+        optimiser.step()
+        schedule.step()
+
+
+def fit_presence(sets, coefficients):
+    """Logistic regression on groups of several sizes with strangers planted, and on unrelated pairs."""
+    generator, trials = random.Random(0), []
+    for groups in sets.values():
+        for _ in range(60):
+            index = generator.randrange(len(groups))
+            members = generator.sample(groups[index], min(len(groups[index]), generator.choice([1, 2, 2, 5, 8, 12])))
+            planted = {1: 1, 2: 0}.get(len(members), generator.randint(0, 2))
+            with torch.no_grad():
+                _, match, knowledge = judge(members + strangers(groups, index, planted, generator), coefficients)
+            labels = torch.tensor([[float(len(members) > 1)] * len(members) + [0.0] * planted])
+            trials.append((match, knowledge["typical_match"], labels))
+    optimiser = torch.optim.LBFGS([coefficients.presence], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimiser.zero_grad()
+        logits = torch.cat([presence_logits(match, typical, coefficients) for match, typical, _ in trials], 1)
+        total = F.binary_cross_entropy_with_logits(logits, torch.cat([labels for *_, labels in trials], 1))
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("method", choices=FLIP_SET)
+    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--rate", type=float, default=0.025)
+    arguments = parser.parse_args()
+    torch.set_flush_denormal(True)
+    method = create_method(arguments.method)
+    flip_set, flip_weight = FLIP_SET[arguments.method]
+
+    examples = {name: load_groups(arguments.data, name) for name in GROUP_SETS}
+    sets = {
+        name: [[describe(method, image, mask[None]) for image, mask in group] for group in groups]
+        for name, groups in tqdm(examples.items(), desc="describing", disable=None)
+    }
+    flipped = [
+        (describe(method, image, masks), [[sets[flip_set][g][place] for g, place in half] for half in companions])
+        for image, masks, companions in flips(examples[flip_set], round(400 * flip_weight), seed=1)
+    ]
+    coefficients = Coefficients(*(torch.tensor(values, requires_grad=True) for values in method.coefficients))
+    fit_maps(sets, flipped, flip_weight, coefficients, arguments.steps, arguments.rate)
+    fit_presence(sets, coefficients)
+    for name, values in coefficients._asdict().items():
+        print(f"    {name}={tuple(round(value, 2) for value in values.tolist())},")
+
+
+if __name__ == "__main__":
+    main()

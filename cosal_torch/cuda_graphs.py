@@ -1,0 +1,49 @@
+"""Replaying a static forward pass as a CUDA graph, which removes the cost of launching its kernels one by one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_SHAPES_KEPT = 4  # each graph holds the memory of its whole pass
+
+
+class _Capture(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    argument: Tensor
+    outputs: Sequence[Tensor]
+
+
+def _capture(function: Callable[[Tensor], Sequence[Tensor]], example: Tensor) -> _Capture:
+    with torch.inference_mode(False), torch.no_grad():  # the buffer is written later, perhaps outside inference mode
+        argument = example.clone()
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function(argument)  # compiles kernels, plans FFTs and copies constants, none of which can be captured
+    torch.cuda.current_stream().wait_stream(stream)
+    # Thread-local mode leaves a DataLoader's pinning thread free to call CUDA meanwhile.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        outputs = function(argument)
+    return _Capture(graph, argument, outputs)
+
+
+class GraphCache:
+    """The captures of one function for the most recent input shapes. A copy or pickle starts empty."""
+
+    def __init__(self) -> None:
+        self._captures: dict[tuple[torch.Size, torch.device], _Capture] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphCache, ()
+
+    def run(self, function: Callable[[Tensor], Sequence[Tensor]], argument: Tensor) -> list[Tensor]:
+        key = argument.shape, argument.device
+        with torch.cuda.device(argument.device):
+            capture = self._captures[key] = self._captures.pop(key, None) or _capture(function, argument)
+            if len(self._captures) > _SHAPES_KEPT:
+                del self._captures[next(iter(self._captures))]
+            capture.argument.copy_(argument)
+            capture.graph.replay()
+            return [output.clone() for output in capture.outputs]

@@ -1,0 +1,102 @@
+"""Batches of groups whose sizes differ: the images lie in one flat stack, and `lengths` says where groups end."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.data import Sampler
+
+from cosal_torch.checks import check_number
+from cosal_torch.reading import Size
+
+
+class Member(NamedTuple):
+    """Which image this is: its group's index in the dataset, its place in that group, and its file if any."""
+
+    group: int
+    place: int
+    path: str | None
+
+
+class Failure(NamedTuple):
+    """An image that was left out. `alone` means that it was read, but had no group."""
+
+    member: Member
+    cause: str
+    alone: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """T images of one or more groups, at the working size. A dataset's item is a batch of one group."""
+
+    images: Tensor
+    """(T, 3, S, S) uint8."""
+    masks: Tensor | None
+    """(T, S, S) bool, if the dataset has masks."""
+    lengths: list[int]
+    members: list[Member]
+    sizes: list[Size]
+    """The height and width of each original."""
+    failures: list[Failure]
+
+    def stacked(self) -> Tensor:
+        """The images as (B, N, 3, S, S), which is what `CoSaliency` takes. All groups must be of one length."""
+        if len(set(self.lengths)) > 1:
+            raise ValueError(f"groups of lengths {sorted(set(self.lengths))} cannot be stacked; use predict")
+        return self.images.unflatten(0, (len(self.lengths), self.lengths[0] if self.lengths else 2))
+
+    def pin_memory(self) -> "Batch":
+        masks = None if self.masks is None else self.masks.pin_memory()
+        return replace(self, images=self.images.pin_memory(), masks=masks)
+
+    def to(self, device: torch.device | str) -> "Batch":
+        """A copy on `device`. To a GPU, and from pinned memory, it does not block."""
+        asynchronous = torch.device(device).type == "cuda"
+        masks = None if self.masks is None else self.masks.to(device, non_blocking=asynchronous)
+        return replace(self, images=self.images.to(device, non_blocking=asynchronous), masks=masks)
+
+
+def collate(batches: Sequence[Batch]) -> Batch:
+    """A DataLoader's `collate_fn`."""
+    masks = [batch.masks for batch in batches if batch.masks is not None]
+    return Batch(
+        torch.cat([batch.images for batch in batches]),
+        torch.cat(masks) if len(masks) == len(batches) else None,
+        list(chain.from_iterable(batch.lengths for batch in batches)),
+        list(chain.from_iterable(batch.members for batch in batches)),
+        list(chain.from_iterable(batch.sizes for batch in batches)),
+        list(chain.from_iterable(batch.failures for batch in batches)),
+    )
+
+
+class _HasLengths(Protocol):
+    lengths: list[int]
+
+
+class GroupBatchSampler(Sampler[list[int]]):
+    """Packs whole groups, in `sampler`'s order, into batches of up to `max_images`. A larger group goes alone."""
+
+    def __init__(self, dataset: _HasLengths, max_images: int = 256, sampler: Iterable[int] | None = None) -> None:
+        check_number("max_images", max_images, 1, whole=True)
+        self.lengths, self.max_images = dataset.lengths, max_images
+        self.sampler = range(len(self.lengths)) if sampler is None else sampler
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batch: list[int] = []
+        images = 0
+        for index in self.sampler:
+            if batch and images + self.lengths[index] > self.max_images:
+                yield batch
+                batch, images = [], 0
+            batch.append(index)
+            images += self.lengths[index]
+        if batch:
+            yield batch
+
+    def __len__(self) -> int:
+        """The count for one pass of the sampler; another order may pack differently."""
+        return sum(1 for _ in self)

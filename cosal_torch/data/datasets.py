@@ -1,0 +1,157 @@
+"""Datasets whose items are groups, decoded and shrunk to the working size."""
+
+import os
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from cosal_torch.checks import MAX_GROUP_SIZE, check_number, group_size_fault
+from cosal_torch.data.batches import Batch, Failure, Member
+from cosal_torch.data.folders import counterparts, image_folders
+from cosal_torch.functional.filters import resize
+from cosal_torch.reading import Size, Source, UnreadableImageError, read_mask, read_shrunk
+from cosal_torch.threads import map_in_threads
+
+
+class _Loaded(NamedTuple):
+    member: Member
+    image: Tensor
+    size: Size
+    mask: Tensor | None
+
+
+class GroupList(Dataset[Batch]):
+    """Groups, or pairs, given as lists of paths, PIL images, arrays or tensors, with optional masks in like lists.
+
+    A file that cannot be read, and a group left with one image, go into the item's `failures`.
+    `size` is the working size of the model to be fed.
+    """
+
+    least_images = 2
+
+    def __init__(
+        self, groups: Sequence[Sequence[Any]], masks: Sequence[Sequence[Any]] | None = None, *, size: int = 128
+    ) -> None:
+        check_number("size", size, 1, whole=True)
+        if any(isinstance(group, str) for group in groups):
+            raise TypeError("groups must be lists of images, not single paths")
+        self.groups, self.masks, self.size = groups, masks, size
+        self.lengths = [len(group) for group in groups]
+        if masks is not None and [len(group) for group in masks] != self.lengths:
+            raise ValueError("masks must hold one mask for each image of each group")
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __getitem__(self, index: int) -> Batch:
+        members = [Member(index, place, self._path(entry)) for place, entry in enumerate(self.groups[index])]
+        if len(members) > MAX_GROUP_SIZE:
+            return self._pack([], [Failure(member, group_size_fault(len(members))) for member in members])
+        threads = torch.get_num_threads() if len(members) > 8 else 1  # one inside a worker
+        outcomes = list(map_in_threads(self._load, members, threads))
+        loaded = [outcome for outcome in outcomes if isinstance(outcome, _Loaded)]
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        if len(loaded) < self.least_images:
+            return self._pack([], failures + [Failure(one.member, group_size_fault(1), alone=True) for one in loaded])
+        return self._pack(loaded, failures)
+
+    def _path(self, entry: Any) -> str | None:
+        return os.fspath(entry) if isinstance(entry, str | os.PathLike) else None
+
+    def _source(self, entry: Any) -> Source:
+        return entry
+
+    def _load(self, member: Member) -> _Loaded | Failure:
+        subject = ""
+        try:
+            image, size = read_shrunk(self._source(self.groups[member.group][member.place]), self.size)
+            if self.masks is None:
+                return _Loaded(member, image, size, None)
+            subject = "its mask: "
+            mask = read_mask(self.masks[member.group][member.place])[None, None].float()
+            return _Loaded(member, image, size, resize(mask, (self.size, self.size))[0, 0] > 0.5)
+        except UnreadableImageError as error:
+            return Failure(member, subject + error.cause)
+        except OSError as error:
+            return Failure(member, subject + (error.strerror or str(error)))
+
+    def _pack(self, loaded: list[_Loaded], failures: list[Failure]) -> Batch:
+        images = torch.empty(0, 3, self.size, self.size, dtype=torch.uint8)
+        images = torch.stack([one.image for one in loaded]) if loaded else images
+        masks = [one.mask for one in loaded if one.mask is not None]
+        return Batch(
+            images,
+            None if self.masks is None else torch.stack(masks) if masks else images[:, 0].bool(),
+            [len(loaded)] if loaded else [],
+            [one.member for one in loaded],
+            [one.size for one in loaded],
+            failures,
+        )
+
+
+class GroupFolder(GroupList):
+    """Each folder from `root` down that holds images is a group; `names` has their relative paths.
+
+    `masks` is a tree of the same shape, in which a mask has its image's name with any extension.
+    """
+
+    def __init__(
+        self, root: str | os.PathLike[str], masks: str | os.PathLike[str] | None = None, *, size: int = 128
+    ) -> None:
+        folders = list(image_folders(Path(root), skip=Path(masks) if masks else None))
+        if not folders:
+            raise ValueError(f"there are no images under {os.fspath(root)}")
+        if masks is not None and not os.path.isdir(masks):
+            raise FileNotFoundError(f"there is no folder of masks at {os.fspath(masks)}")
+        self.names = [folder.as_posix() for folder, _ in folders]
+        groups = [[str(Path(root, folder, name)) for name in names] for folder, names in folders]
+        paired = None if masks is None else [counterparts(names, Path(masks, folder)) for folder, names in folders]
+        super().__init__(groups, paired, size=size)
+
+
+class ClassPairs(GroupList):
+    """Pairs each image of a labelled dataset with another of its class; `groups` has the pairs of indices.
+
+    Args:
+        dataset: yields images, or tuples that start with one. Where it has `ImageFolder`'s `samples` and no
+            transform, the files are read directly, which is faster and respects EXIF rotation.
+        labels: one per item. The default is `dataset.targets`, or else each item's second field.
+        masks: one per item.
+        seed: decides the pairing. An image that is alone in its class is in no pair.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        labels: Sequence[Hashable] | None = None,
+        masks: Sequence[Source] | None = None,
+        *,
+        size: int = 128,
+        seed: int = 0,
+    ) -> None:
+        labels = getattr(dataset, "targets", None) if labels is None else labels
+        labels = [dataset[index][1] for index in range(len(dataset))] if labels is None else labels
+        if len(labels) != len(dataset):
+            raise ValueError(f"there must be a label for each of the {len(dataset)} items, got {len(labels)}")
+        classes = defaultdict(list)
+        for index, label in enumerate(labels):
+            classes[label.item() if isinstance(label, Tensor) else label].append(index)
+        generator = random.Random(seed)
+        rings = [generator.sample(indices, len(indices)) for indices in classes.values() if len(indices) > 1]
+        pairs = sorted(pair for ring in rings for pair in zip(ring, ring[1:] + ring[:1]))
+        self.dataset = dataset
+        self._has_files = hasattr(dataset, "samples") and getattr(dataset, "transform", None) is None
+        super().__init__(pairs, None if masks is None else [(masks[a], masks[b]) for a, b in pairs], size=size)
+
+    def _path(self, entry: int) -> str | None:
+        return super()._path(self.dataset.samples[entry][0]) if self._has_files else None
+
+    def _source(self, entry: int) -> Source:
+        item = self._path(entry) or self.dataset[entry]
+        return item[0] if isinstance(item, tuple | list) else item

@@ -1,0 +1,71 @@
+"""Co-saliency from colour and texture, with no weights."""
+
+from typing import Any
+
+from torch import Tensor
+
+from cosal_torch.coefficients import APPEARANCE, Coefficients
+from cosal_torch.functional.constants import vector
+from cosal_torch.functional.regions import Regions, describe_regions
+from cosal_torch.functional.slic import paint
+from cosal_torch.methods.base import Findings, Knowledge, Method
+from cosal_torch.methods.consensus import Semantics, presence_logits, prior, reach_consensus
+from cosal_torch.result import Finish
+
+_ABSENT_BRIGHTNESS = 0.1
+
+
+def _as_tensors(coefficients: Coefficients[tuple[float, ...]], like: Tensor) -> Coefficients[Tensor]:
+    return Coefficients(*(vector(like, *values) for values in coefficients))
+
+
+def _shows_something(images: Tensor) -> Tensor:
+    """(..., 3, H, W) uint8 -> 1, or 0 for an image that is flat but for compression noise."""
+    return ((images.amax((-2, -1)) - images.amin((-2, -1))).amax(-1) > 2).float()
+
+
+def object_prior(images: Tensor) -> Tensor:
+    """What `appearance` believes before it looks at the group. (B, 3, S, S) uint8 -> (B, S, S)."""
+    labels, regions = describe_regions(images)
+    unary, smooth = prior(regions, None, _as_tensors(APPEARANCE, images))
+    return paint(smooth(unary).sigmoid() * _shows_something(images)[:, None], labels)
+
+
+class Appearance(Method):
+    name = "appearance"
+    finish = Finish(threshold=0.5, follows_edges=False)
+    coefficients = APPEARANCE
+
+    def __init__(self, *, size: int = 128, exemplars: int = 16) -> None:
+        super().__init__(size, exemplars)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this method again."""
+        return {"size": self.size, "exemplars": self.exemplars}
+
+    def describe(self, images: Tensor) -> tuple[Tensor, Regions, Semantics | None]:
+        """(B, 3, S, S) uint8 -> superpixel labels, and what is seen in them."""
+        return *describe_regions(images), None
+
+    def refine(self, maps: Tensor, images: Tensor) -> Tensor:
+        """(B, s, s) maps that are constant on superpixels -> (B, S, S)."""
+        return maps
+
+    def learn(self, exemplars: Tensor) -> tuple[Findings, Knowledge]:
+        return self._judge(exemplars, None)
+
+    def find(self, images: Tensor, knowledge: Knowledge) -> Findings:
+        return self._judge(images, knowledge)[0]
+
+    def _judge(self, groups: Tensor, known: Knowledge | None) -> tuple[Findings, Knowledge]:
+        images, usable = groups.flatten(0, 1), _shows_something(groups)
+        coefficients = _as_tensors(self.coefficients, groups)
+        labels, regions, semantics = self.describe(images)
+        logits, match, knowledge = reach_consensus(regions, semantics, coefficients, usable, known)
+
+        # Without a partner that shows something, nothing is shared.
+        shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)
+        present = presence_logits(match, knowledge["typical_match"], coefficients)
+        brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (3 * present).sigmoid())
+        maps = self.refine(paint(logits.sigmoid().flatten(0, 1), labels), images).unflatten(0, groups.shape[:2])
+        return Findings(maps * brightness[..., None, None], present.sigmoid() * shared), knowledge
