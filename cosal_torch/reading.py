@@ -103,12 +103,17 @@ def split_alpha(channels: Tensor) -> tuple[Tensor, Tensor | None]:
     return channels[:-1].expand(3, -1, -1), channels[-1:]
 
 
-def read_image(source: Source) -> Tensor:
-    """-> (3, H, W) uint8, upright, with any transparency laid over mid-grey."""
-    colours, alpha = split_alpha(read_channels(source))
+def flatten_alpha(channels: Tensor) -> Tensor:
+    """`read_channels` output -> (3, H, W), with any transparency laid over mid-grey."""
+    colours, alpha = split_alpha(channels)
     if alpha is None:
         return colours
     return (((colours.short() - _BACKDROP) * alpha + 127) // 255 + _BACKDROP).to(torch.uint8)
+
+
+def read_image(source: Source) -> Tensor:
+    """-> (3, H, W) uint8, upright."""
+    return flatten_alpha(read_channels(source))
 
 
 def read_shrunk(source: Source, side: int) -> tuple[Tensor, Size]:

@@ -1,0 +1,62 @@
+"""`cosal eval`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+from cosal_torch.data.folders import counterparts, image_folders
+from cosal_torch.functional.colour import round_to_uint8
+from cosal_torch.metrics import Scores, mean_scores, score, summarise
+from cosal_torch.reading import read_channels, read_mask, split_alpha
+from cosal_torch.threads import map_in_threads
+
+
+def _pair_files(predictions: Path, masks: Path) -> list[tuple[Path, Path]]:
+    for path in predictions, masks:
+        if not path.exists():
+            raise FileNotFoundError(f"there is no file or folder {path}")
+    if masks.is_file():
+        return [(predictions, masks)]
+    pairs = [
+        (prediction, masks / folder / name)
+        for folder, names in image_folders(masks)
+        for name, prediction in zip(names, counterparts(names, predictions / folder))
+    ]
+    if not pairs:
+        raise ValueError(f"there are no masks in {masks}")
+    if missing := [str(prediction) for prediction, _ in pairs if not prediction.exists()]:
+        named = ", ".join(missing[:5]) + ", ..." * (len(missing) > 5)
+        raise FileNotFoundError(f"{len(missing)} of {len(pairs)} masks have no prediction: {named}")
+    return pairs
+
+
+def _score_files(pair: tuple[Path, Path]) -> Scores:
+    (colours, alpha), mask = split_alpha(read_channels(pair[0])), read_mask(pair[1])
+    levels = colours.float().mean(0) * (1 if alpha is None else alpha[0] / 255)
+    return score(round_to_uint8(F.interpolate(levels[None, None], mask.shape, mode="bilinear")[0]), mask[None])
+
+
+def _plot(scores: Scores, path: Path) -> None:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise ImportError('--plot needs an extra: in the checkout, run pip install ".[plot]"') from error
+    figure = Figure(figsize=(5, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1))
+    axes.plot(scores.recall_curve[0].numpy(), scores.precision_curve[0].numpy())
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=150)
+
+
+def main(arguments: Namespace) -> int:
+    pairs = _pair_files(arguments.predictions, arguments.masks)
+    scores = mean_scores(map_in_threads(_score_files, pairs, torch.get_num_threads()))
+    figures = {"images": len(pairs), **summarise(scores)}
+    table = "\n".join(f"{name:<12}{round(figure, 4)}" for name, figure in figures.items())
+    print(json.dumps(figures, indent=2) if arguments.json else table)
+    if arguments.plot:
+        _plot(scores, arguments.plot)
+    return 0
