@@ -41,7 +41,8 @@ class GraphCache:
     def run(self, function: Callable[[Tensor], Sequence[Tensor]], argument: Tensor) -> list[Tensor]:
         key = argument.shape, argument.device
         with torch.cuda.device(argument.device):
-            capture = self._captures[key] = self._captures.pop(key, None) or _capture(function, argument)
+            capture = self._captures.pop(key) if key in self._captures else _capture(function, argument)
+            self._captures[key] = capture
             if len(self._captures) > _SHAPES_KEPT:
                 del self._captures[next(iter(self._captures))]
             capture.argument.copy_(argument)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
+from support import EXAMPLES, ROOT
 
-ROOT = Path(__file__).parents[1]
+from cosal_torch.reading import read_shrunk
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 if not torch.cuda.is_available():
@@ -29,9 +32,25 @@ def _seed():
 
 @pytest.fixture(scope="session")
 def photos():
-    """The example images as HWC arrays. The first two are a pair."""
-    paths = sorted((ROOT / "examples/images").glob("*/*.jpg"))
-    return [np.array(Image.open(path)) for path in paths]
+    """The example images as HWC arrays: three of a cup, then two of a kitten."""
+    return [np.array(Image.open(path)) for path in sorted(EXAMPLES.glob("images/*/*.jpg"))]
+
+
+@pytest.fixture(scope="session")
+def truths():
+    return [torch.from_numpy(np.array(Image.open(path))) for path in sorted(EXAMPLES.glob("masks/*/*.png"))]
+
+
+@pytest.fixture(scope="session")
+def working(photos):
+    """The same as a (5, 3, 128, 128) batch."""
+    return torch.stack([read_shrunk(photo, 128)[0] for photo in photos])
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """A copy of the example images that a test may change."""
+    return shutil.copytree(EXAMPLES / "images", tmp_path / "in")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from conftest import ROOT
+from support import ROOT
 from cosal_torch import ops
 from cosal_torch.ops import plain
 

@@ -31,8 +31,9 @@ def _numbers(values: Tensor) -> str:
 
 
 def _pictures(batch: Batch, maps: Tensor, masks: Tensor, sharp_map: bool = False) -> Iterator[Pictures]:
-    for member, size, *planes in zip(batch.members, batch.sizes, batch.images.cpu(), maps.cpu(), masks.cpu()):
-        yield Pictures(str(member.path), size, *planes, sharp_map)
+    working = zip(batch.images.cpu(), maps.cpu(), masks.cpu())
+    for member, size, (image, saliency_map, mask) in zip(batch.members, batch.sizes, working):
+        yield Pictures(str(member.path), size, image, saliency_map, mask, sharp_map)
 
 
 class Analysis:

@@ -132,10 +132,10 @@ def main(arguments: Namespace) -> int:
     units = [group.entries for group in groups]
     units = units if analysis.grouped else [[entry] for entries in units for entry in entries]
     job = Job(analysis, outputs)
-    if tasks := list(job.pending(units[rank.index :: rank.count])):
-        job.run(tasks, device, arguments.workers, show_progress=rank.index == 0 and sys.stderr.isatty())
+    if tasks := list(job.pending(units[rank.number :: rank.total])):
+        job.run(tasks, device, arguments.workers, show_progress=rank.number == 0 and sys.stderr.isatty())
     tallies = rank.gather(job.tally)
-    if rank.index:
+    if rank.number:
         return 0  # a failing rank would make torchrun stop the first one before it has written the index
 
     counts = sum((tally.counts for tally in tallies), Counter[str]())

@@ -13,8 +13,8 @@ _Value = TypeVar("_Value")
 
 
 class Rank(NamedTuple):
-    index: int
-    count: int
+    number: int
+    total: int
 
     @staticmethod
     def from_environment() -> "Rank":
@@ -23,16 +23,16 @@ class Rank(NamedTuple):
 
     def device(self, requested: str | None) -> torch.device:
         device = resolve_device(requested)
-        if self.count > 1 and device.type == "cuda" and device.index is None:
+        if self.total > 1 and device.type == "cuda" and device.index is None:
             return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         return device
 
     def gather(self, value: _Value) -> list[_Value]:
         """Wait for every rank, however long it takes, and return all their values."""
-        if self.count == 1:
+        if self.total == 1:
             return [value]
         distributed.init_process_group("gloo", timeout=timedelta(days=30))
-        values = [value] * self.count
+        values = [value] * self.total
         distributed.all_gather_object(values, value)
         distributed.destroy_process_group()
         return values

@@ -38,7 +38,8 @@ def predict_batch(model: CoSaliency, batch: Batch) -> Result:
         found = model(batch.stacked())
         maps, presence = found.maps.flatten(0, 1), found.presence.flatten()
     else:
-        groups, by_length, outputs = batch.images.split(batch.lengths), defaultdict(list), {}
+        groups, by_length = batch.images.split(batch.lengths), defaultdict(list)
+        outputs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         for index, length in enumerate(batch.lengths):
             by_length[length].append(index)
         for indices in by_length.values():

@@ -10,8 +10,8 @@ from cosal_torch import ops
 from cosal_torch.functional.colour import to_uint8
 from cosal_torch.functional.mixture import colour_log_likelihood
 
-SMOOTHNESS = 8.0
-_COLOUR_WEIGHT = 0.5
+SMOOTHNESS = 4.0
+_COLOUR_WEIGHT = 0.7
 _COLOUR_LIMIT = 6.0
 
 
@@ -35,7 +35,7 @@ def graph_cut(gain: Tensor, right: Tensor, down: Tensor, iterations: int = 80) -
 
 def map_gain(maps: Tensor, threshold: float = 0.5) -> Tensor:
     """A map as the data term: its log odds, zero at `threshold`."""
-    return maps.float().logit(0.01) - math.log(threshold / (1 - threshold))
+    return maps.float().logit(0.005) - math.log(threshold / (1 - threshold))
 
 
 def colour_gain(images: Tensor, seeds: Tensor) -> Tensor:
@@ -50,4 +50,4 @@ def cosegment(images: Tensor, maps: Tensor, threshold: float = 0.5, smoothness: 
     right, down = contrast_weights(images, smoothness)
     gain = map_gain(maps, threshold)
     seeds = graph_cut(gain, right, down)
-    return graph_cut(gain + colour_gain(images, seeds), right, down)
+    return graph_cut(gain + colour_gain(images, seeds), right, down, 40)  # its stronger data term settles sooner

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.colour import rgb_to_lab
-from cosal_torch.functional.slic import GRID, region_means, superpixels
+from cosal_torch.functional.slic import SUPERPIXELS, region_means, superpixels
 
 
 class Regions(NamedTuple):
@@ -58,11 +58,11 @@ def boundaries(lab: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]
     return pairs, (packed >> 24).float().div_(pairs.clamp(min=1).mul_(256))
 
 
-def describe_regions(images: Tensor, grid: int = GRID) -> tuple[Tensor, Regions]:
+def describe_regions(images: Tensor) -> tuple[Tensor, Regions]:
     """(B, 3, S, S) square images -> their (B, S, S) superpixel labels, and a description of those."""
-    side, count = images.shape[2], grid * grid
+    side, count = images.shape[2], SUPERPIXELS
     lab = rgb_to_lab(images)
-    labels, sums = superpixels(lab, grid)
+    labels, sums = superpixels(lab)
     means = region_means(torch.cat([lab, texture_energy(lab)], 1), labels, count)
     hue = means[..., 1:3] * (means[..., 1:3].square().sum(2, keepdim=True) + 100).rsqrt()
     rims = torch.stack([labels[:, 0], labels[:, -1], labels[:, :, 0], labels[:, :, -1]], 2)

@@ -13,6 +13,8 @@ from cosal_torch.methods.consensus import Semantics, presence_logits, prior, rea
 from cosal_torch.result import Finish
 
 _ABSENT_BRIGHTNESS = 0.1
+_LEAST_PEAK = 1.0  # in log odds
+_CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
 
 
 def _as_tensors(coefficients: Coefficients[tuple[float, ...]], like: Tensor) -> Coefficients[Tensor]:
@@ -24,16 +26,21 @@ def _shows_something(images: Tensor) -> Tensor:
     return ((images.amax((-2, -1)) - images.amin((-2, -1))).amax(-1) > 2).float()
 
 
+def prior_logits(regions: Regions) -> Tensor:
+    """(B, R): what `appearance` believes before it looks at the group."""
+    unary, smooth = prior(regions, None, _as_tensors(APPEARANCE, regions.area))
+    return smooth(unary)
+
+
 def object_prior(images: Tensor) -> Tensor:
-    """What `appearance` believes before it looks at the group. (B, 3, S, S) uint8 -> (B, S, S)."""
+    """`prior_logits` as a single-image map. (B, 3, S, S) uint8 -> (B, S, S)."""
     labels, regions = describe_regions(images)
-    unary, smooth = prior(regions, None, _as_tensors(APPEARANCE, images))
-    return paint(smooth(unary).sigmoid() * _shows_something(images)[:, None], labels)
+    return paint(prior_logits(regions).sigmoid() * _shows_something(images)[:, None], labels)
 
 
 class Appearance(Method):
     name = "appearance"
-    finish = Finish(threshold=0.5, follows_edges=False)
+    finish = Finish(threshold=0.2, follows_edges=False)
     coefficients = APPEARANCE
 
     def __init__(self, *, size: int = 128, exemplars: int = 16) -> None:
@@ -67,5 +74,8 @@ class Appearance(Method):
         shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)
         present = presence_logits(match, knowledge["typical_match"], coefficients)
         brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (3 * present).sigmoid())
-        maps = self.refine(paint(logits.sigmoid().flatten(0, 1), labels), images).unflatten(0, groups.shape[:2])
+        # Whether the object is there is for presence to say; if it is, it is at least the likeliest region.
+        logits = logits + (_LEAST_PEAK - logits.amax(2, keepdim=True)).relu()
+        maps = self.refine(paint(logits.sigmoid().flatten(0, 1), labels), images)
+        maps = maps.logit_(1e-4).mul_(_CONTRAST).sigmoid_().unflatten(0, groups.shape[:2])
         return Findings(maps * brightness[..., None, None], present.sigmoid() * shared), knowledge

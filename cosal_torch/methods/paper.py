@@ -32,7 +32,7 @@ class _Description(NamedTuple):
 class Paper(Method):
     """The paper's method. `docs/methods.md` explains each parameter."""
 
-    finish = Finish(threshold=0.3, follows_edges=False)
+    finish = Finish(threshold=0.2, follows_edges=False)
 
     def __init__(
         self,

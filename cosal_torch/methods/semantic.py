@@ -13,26 +13,24 @@ from cosal_torch.functional.embeddings import pool_patches
 from cosal_torch.functional.filters import resize_images
 from cosal_torch.functional.guided import guided_filter
 from cosal_torch.functional.regions import Regions, describe_regions
-from cosal_torch.methods.appearance import Appearance
+from cosal_torch.functional.slic import SUPERPIXELS
+from cosal_torch.methods.appearance import Appearance, prior_logits
 from cosal_torch.methods.backbone import DEFAULT_BACKBONE, Dino
 from cosal_torch.methods.consensus import Semantics
 from cosal_torch.result import Finish
 
 Extractor = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]
 
-_REGION_SIDE = 128
-_GRID = 16
-
 
 class Semantic(Appearance):
     """`backbone` is a timm DINOv2's name on Hugging Face, a folder that holds one, or a feature extractor.
 
     An extractor takes (B, 3, size, size) floats in [0, 1]. It returns (B, D, h, w) features, or those and a
-    non-negative (B, h, w) map of attention.
+    non-negative (B, h, w) map of attention; without one, the weight-free prior stands in.
     """
 
     name = "semantic"
-    finish = Finish(threshold=0.5, follows_edges=True)
+    finish = Finish(threshold=0.3, follows_edges=True)
     coefficients = SEMANTIC
 
     def __init__(
@@ -58,22 +56,24 @@ class Semantic(Appearance):
         return max(1, super().cost // 2)
 
     def describe(self, images: Tensor) -> tuple[Tensor, Regions, Semantics]:
-        labels, regions = describe_regions(resize_images(images, _REGION_SIDE), _GRID)
-        pooled = pool_patches(self._extract(images), labels, _GRID**2)
-        return labels, regions, Semantics(F.normalize(pooled[..., :-1], dim=2), pooled[..., -1])
+        side = max(2, round(self.size / 28)) * 16  # eight pixels to a patch: finer superpixels gained nothing
+        labels, regions = describe_regions(resize_images(images, side))
+        features, attention = self._extract(images)
+        if attention is None:
+            embeddings, focus = pool_patches(features, labels, SUPERPIXELS), prior_logits(regions)
+        else:
+            relative = attention / attention.mean((1, 2), keepdim=True).clamp(min=1e-12)
+            pooled = pool_patches(torch.cat([features, (relative[:, None] + 0.05).log()], 1), labels, SUPERPIXELS)
+            embeddings, focus = pooled[..., :-1], pooled[..., -1]
+        return labels, regions, Semantics(F.normalize(embeddings, dim=2), focus)
 
     def refine(self, maps: Tensor, images: Tensor) -> Tensor:
-        return guided_filter(maps, resize_images(images, _REGION_SIDE), images)
+        return guided_filter(maps, resize_images(images, maps.shape[1]), images)
 
-    def _extract(self, images: Tensor) -> Tensor:
-        """-> (B, D + 1, h, w): unit features, then the log attention, which is zero if there is none."""
+    def _extract(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         output = self.backbone(images / 255)
         features, attention = output if isinstance(output, tuple) else (output, None)
         if not isinstance(features, Tensor) or features.ndim != 4 or len(features) != len(images):
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise ValueError(f"the backbone must return ({len(images)}, D, h, w) features, got {got}")
-        features = F.normalize(features.float(), dim=1)
-        if attention is None:
-            return F.pad(features, (0, 0, 0, 0, 0, 1))
-        relative = attention.float() / attention.float().mean((1, 2), keepdim=True).clamp(min=1e-12)
-        return torch.cat([features, (relative[:, None] + 0.05).log()], 1)
+        return F.normalize(features.float(), dim=1), None if attention is None else attention.float()

@@ -109,7 +109,7 @@ def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
     inverse_columns = columns.mT.reciprocal().reshape(batch * bins, -1).contiguous()
     source = row // count * bins + filled
 
-    step = max(1, _SCORES_PER_BLOCK * len(flat) // max(1, len(row) * columns.shape[1]))
+    step = max(1, _SCORES_PER_BLOCK * len(flat) // max(_SCORES_PER_BLOCK, len(row) * columns.shape[1]))
     firsts = torch.searchsorted(row, torch.arange(len(flat) + step, device=rows.device))
     bounds = firsts[::step].tolist()
     entries = torch.arange(len(row), device=rows.device)

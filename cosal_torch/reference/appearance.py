@@ -144,5 +144,6 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
     typical, shared = (match * usable)[:exemplars].sum() / max(voters, 1), usable * (voters > 1)
     present = np.dot(APPEARANCE.presence[:2], np.log([match + 0.02, np.full(len(match), typical + 0.02)]))
     present += APPEARANCE.presence[2]
-    maps = expit(logits) * (shared * (0.1 + 0.9 * expit(3 * present)))[:, None]
+    logits += np.maximum(1 - logits.max(1, keepdims=True), 0)
+    maps = expit(2.5 * logits) * (shared * (0.1 + 0.9 * expit(3 * present)))[:, None]
     return [values[where] for values, where in zip(maps, labels)], list(expit(present) * shared)

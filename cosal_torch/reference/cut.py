@@ -11,7 +11,7 @@ from cosal_torch.reference.codebook import kmeans, nearest
 from cosal_torch.reference.regions import neighbouring
 
 
-def contrast_weights(image: ndarray, smoothness: float = 8.0) -> ndarray:
+def contrast_weights(image: ndarray, smoothness: float = 4.0) -> ndarray:
     """One weight per edge, in the order of `neighbouring`."""
     squares = (np.subtract(*neighbouring(image.astype(float))) ** 2).sum(1)
     return smoothness * np.exp(-squares / max(2 * squares.sum() / max(len(squares), 1), 1))
@@ -42,10 +42,10 @@ def colour_log_likelihood(image: ndarray, mask: ndarray) -> ndarray:
     return np.max(densities, 0)
 
 
-def cosegment(image: ndarray, saliency: ndarray, threshold: float = 0.5, smoothness: float = 8.0) -> ndarray:
-    weights, gain = contrast_weights(image, smoothness), logit(np.clip(saliency, 0.01, 0.99)) - logit(threshold)
+def cosegment(image: ndarray, saliency: ndarray, threshold: float = 0.5, smoothness: float = 4.0) -> ndarray:
+    weights, gain = contrast_weights(image, smoothness), logit(np.clip(saliency, 0.005, 0.995)) - logit(threshold)
     seeds = graph_cut(gain, weights)
     if seeds.all() or not seeds.any():
         return seeds
     odds = colour_log_likelihood(image, seeds) - colour_log_likelihood(image, ~seeds)
-    return graph_cut(gain + 0.5 * np.clip(odds, -6, 6), weights)
+    return graph_cut(gain + 0.7 * np.clip(odds, -6, 6), weights)

@@ -1,0 +1,1 @@
+"""What `cosal bench` and the project's benchmarks measure with."""

@@ -1,0 +1,46 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cosal_torch.cli import main
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+WEIGHT_FREE = ["appearance", "paper"]
+
+
+def hwc(image):
+    return image.permute(1, 2, 0).cpu().numpy()
+
+
+def gap(first, second):
+    """The mean absolute difference."""
+    first, second = (torch.as_tensor(one).double().cpu() for one in (first, second))
+    assert first.shape == second.shape
+    return (first - second).abs().mean().item()
+
+
+def iou(first, second):
+    first, second = first.cpu(), second.cpu()
+    return ((first & second).sum() / (first | second).sum()).item()
+
+
+def cosal(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.array(image)
+
+
+def index_rows(folder):
+    with open(folder / "index.csv", encoding="utf-8", newline="") as file:
+        return {row["file"]: row for row in csv.DictReader(file)}
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

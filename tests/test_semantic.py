@@ -1,0 +1,88 @@
+"""The semantic method, with the real small backbone."""
+
+import json
+import pickle
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import cosal, gap, index_rows, iou
+from torch._subclasses import FakeTensorMode
+
+import cosal_torch as ct
+from cosal_torch import functional
+
+timm = pytest.importorskip("timm")
+
+
+def coarse_colours(images):
+    return F.avg_pool2d(images - 0.5, 8)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ct.CoSaliency("semantic", size=224)
+
+
+def test_finds_the_same_kind_of_object_in_another_colour(photos, truths, device):
+    result = ct.cosaliency([photos[0], photos[1], photos[2][..., ::-1], photos[3]], "semantic", device)
+    for saliency, mask, truth in zip(result.maps, result.masks(), truths[:3]):
+        assert gap(saliency, truth) < 0.03
+        assert iou(mask, truth) > 0.85
+    assert result.presence[3] < 0.5 < result.presence[:3].min()
+    assert not result.masks()[3].any()
+
+
+def test_behaves_like_the_other_modules(model, working):
+    pairs = working[torch.tensor([[0, 1], [3, 4]])]
+    expected = model(pairs).maps
+    assert gap(pickle.loads(pickle.dumps(model)).train()(pairs[1:].flip(1)).maps, expected[1:].flip(1)) < 1e-3
+    assert not model(torch.zeros_like(pairs[:1])).maps.any()
+
+
+def test_loads_from_a_folder_and_saves_what_it_fitted(model, photos, tmp_path):
+    timm.models.save_for_hf(model.method.backbone.model, tmp_path / "dino", safe_serialization=True)
+    state = torch.get_rng_state()
+    cup = ct.fit(photos[:2], "semantic", backbone=tmp_path / "dino", size=224)
+    assert torch.equal(torch.get_rng_state(), state)
+    cup.save(tmp_path / "cup")
+    presence = ct.CommonObject.load(tmp_path / "cup").find(photos[2:4]).presence
+    assert presence[1] < 0.5 < presence[0]
+
+
+def test_takes_an_extractor_of_the_users_own(photos, truths, tmp_path):
+    cup = ct.fit(photos[:2], "semantic", backbone=coarse_colours, size=128)
+    cup.save(tmp_path / "cup")
+    with pytest.raises(ValueError, match="pass the feature extractor"):
+        ct.CommonObject.load(tmp_path / "cup")
+    assert iou(ct.CommonObject.load(tmp_path / "cup", backbone=coarse_colours).find(photos[2:3]).masks()[0], truths[2]) > 0.6
+    with pytest.raises(ValueError, match=r"must return \(2, D, h, w\)"):
+        ct.cosaliency(photos[:2], "semantic", backbone=lambda images: images.flatten(2))
+
+
+def test_runs_on_fake_cuda_tensors():
+    with FakeTensorMode():
+        groups = torch.empty(1, 18, 3, 200, 150, dtype=torch.uint8, device="cuda")
+        masks = ct.CoSaliency("semantic", backbone=coarse_colours)(groups).masks()
+    assert (masks.shape, masks.is_cuda) == ((1, 18, 200, 150), True)
+
+
+def test_pooling_equals_averaging_enlarged_features(working):
+    planes, (labels, _) = torch.randn(5, 6, 9, 11), functional.superpixels(functional.rgb_to_lab(working))
+    expected = functional.region_means(functional.resize(planes, (128, 128)), labels, 256)
+    torch.testing.assert_close(functional.pool_patches(planes, labels, 256), expected, atol=1e-3, rtol=0)
+
+
+def test_errors_say_what_to_do(monkeypatch, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({}))
+    with pytest.raises(OSError, match="pass their folder"):
+        ct.CoSaliency("semantic", backbone=tmp_path)
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[semantic\]"'):
+        ct.CoSaliency("semantic")
+
+
+def test_runs_from_the_shell(tree, tmp_path):
+    assert cosal("run", tree / "kitten", "-o", tmp_path / "out", "--method", "semantic", "--set", "size=224") == 0
+    assert [float(row["presence"]) > 0.5 for row in index_rows(tmp_path / "out").values()] == [True, True]
