@@ -5,8 +5,6 @@ import random
 from pathlib import Path
 
 import torch
-from labelled import GROUP_SETS, flips, load_groups, strangers
-from tables import print_table
 from torchvision.ops import box_iou
 
 import cosal_torch as ct
@@ -16,6 +14,8 @@ from cosal_torch.functional.crops import whole_pixel_boxes
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.reading import read_channels
 from cosal_torch.reference import cut
+from labelled import GROUP_SETS, flips, load_groups, strangers
+from tables import print_table
 
 # Recall, precision and F of Table II in Li and Ngan's paper, which calls `stop` "sign".
 TABLE_II = {
@@ -67,7 +67,10 @@ def group_use(data, method):
         for image, masks, companions in flips(groups, 40 if method != "semantic" else 14, seed=2):
             for side, members in enumerate(companions):
                 saliency = ct.cosaliency([image, *(groups[g][i].image for g, i in members)], method).maps[0]
-                shared, other = shared + saliency.cpu()[masks[side]].mean(), other + saliency.cpu()[masks[1 - side]].mean()
+                shared, other = (
+                    shared + saliency.cpu()[masks[side]].mean(),
+                    other + saliency.cpu()[masks[1 - side]].mean(),
+                )
         generator, ranked, empty = random.Random(3), [], []
         for index in list(range(len(groups))) * (3 if method != "semantic" else 1):
             result = run(groups[index] + strangers(groups, index, 2, generator), method)
@@ -87,7 +90,11 @@ def pair_presence(data, method):
     unrelated = [[group[0], other[1]] for group, other in zip(groups, groups[5:] + groups[:5])]
     for name, pairs in ("true pairs", groups), ("unrelated pairs", unrelated):
         presence = torch.cat([run(pair, method).presence for pair in pairs])
-        yield {"imagepair": name, "mean_presence": float(presence.mean()), "below_half": float((presence < 0.5).float().mean())}
+        yield {
+            "imagepair": name,
+            "mean_presence": float(presence.mean()),
+            "below_half": float((presence < 0.5).float().mean()),
+        }
 
 
 def paper_variants(data):
@@ -104,7 +111,9 @@ def paper_variants(data):
         yield {"paper": name, **headline(flat(run(group, "paper", **options).maps for group in groups), flat(groups))}
     for peer in sorted(Path(data, "imagepair/peers").iterdir()):
         maps = [read_channels(path)[0] for path in flat(GroupFolder(peer).groups)]
-        maps = [functional.resize(one[None, None], example.mask.shape)[0, 0] for one, example in zip(maps, flat(groups))]
+        maps = [
+            functional.resize(one[None, None], example.mask.shape)[0, 0] for one, example in zip(maps, flat(groups))
+        ]
         yield {"paper": f"published maps: {peer.name}", **headline(maps, flat(groups))}
 
 
@@ -129,7 +138,9 @@ def cut_quality(data):
                 equal.append((mask.numpy() == exact).mean())
         yield {
             "maps": method,
-            "threshold_iou": figures([one > 0.5 for one in flat(result.maps for result in results)], flat(groups))["iou"],
+            "threshold_iou": figures([one > 0.5 for one in flat(result.maps for result in results)], flat(groups))[
+                "iou"
+            ],
             "cut_iou": figures(flat(result.masks() for result in results), flat(groups))["iou"],
             "equal_to_exact": sum(equal) / len(equal),
             "worst_image": min(equal),

@@ -1,6 +1,7 @@
 """Fit the coefficients of `appearance` or `semantic` to all the labelled sets at once, starting from the current ones.
 
-Prints a replacement for the entry in `cosal_torch/coefficients.py`.
+Prints a replacement for the entry in `cosal_torch/coefficients.py`. `presence` does not affect the loss, and
+is left as it is: set it from the error rates that `quality.py` prints.
 """
 
 import argparse
@@ -14,8 +15,8 @@ from tqdm import tqdm, trange
 from cosal_torch.coefficients import Coefficients
 from cosal_torch.functional import Regions, region_means, resize, resize_images
 from cosal_torch.methods import create_method
-from cosal_torch.methods.consensus import Semantics, presence_logits, prior, reach_consensus
-from labelled import GROUP_SETS, flips, load_groups, strangers
+from cosal_torch.methods.consensus import Semantics, prior, reach_consensus
+from labelled import GROUP_SETS, flips, load_groups
 
 SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0}
 FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.05)}
@@ -65,7 +66,7 @@ def step_losses(sets, flipped, flip_weight, coefficients, generator):
     yield flip_weight * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
 
 
-def fit_maps(sets, flipped, flip_weight, coefficients, steps, rate):
+def fit(sets, flipped, flip_weight, coefficients, steps, rate):
     generator = random.Random(0)
     optimiser = torch.optim.Adam(coefficients, rate, betas=(0.9, 0.98))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
@@ -76,30 +77,6 @@ def fit_maps(sets, flipped, flip_weight, coefficients, steps, rate):
         torch.nn.utils.clip_grad_norm_(coefficients, 2.0)
         optimiser.step()
         schedule.step()
-
-
-def fit_presence(sets, coefficients):
-    """Logistic regression on groups of several sizes with strangers planted, and on unrelated pairs."""
-    generator, trials = random.Random(0), []
-    for groups in sets.values():
-        for _ in range(60):
-            index = generator.randrange(len(groups))
-            members = generator.sample(groups[index], min(len(groups[index]), generator.choice([1, 2, 2, 5, 8, 12])))
-            planted = {1: 1, 2: 0}.get(len(members), generator.randint(0, 2))
-            with torch.no_grad():
-                _, match, knowledge = judge(members + strangers(groups, index, planted, generator), coefficients)
-            labels = torch.tensor([[float(len(members) > 1)] * len(members) + [0.0] * planted])
-            trials.append((match, knowledge["typical_match"], labels))
-    optimiser = torch.optim.LBFGS([coefficients.presence], max_iter=100, line_search_fn="strong_wolfe")
-
-    def loss():
-        optimiser.zero_grad()
-        logits = torch.cat([presence_logits(match, typical, coefficients) for match, typical, _ in trials], 1)
-        total = F.binary_cross_entropy_with_logits(logits, torch.cat([labels for *_, labels in trials], 1))
-        total.backward()
-        return total
-
-    optimiser.step(loss)
 
 
 def main():
@@ -123,8 +100,7 @@ def main():
         for image, masks, companions in flips(examples[flip_set], round(400 * flip_weight), seed=1)
     ]
     coefficients = Coefficients(*(torch.tensor(values, requires_grad=True) for values in method.coefficients))
-    fit_maps(sets, flipped, flip_weight, coefficients, arguments.steps, arguments.rate)
-    fit_presence(sets, coefficients)
+    fit(sets, flipped, flip_weight, coefficients, arguments.steps, arguments.rate)
     for name, values in coefficients._asdict().items():
         print(f"    {name}={tuple(round(value, 2) for value in values.tolist())},")
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
-from support import EXAMPLES, ROOT
 
 from cosal_torch.reading import read_shrunk
+from support import EXAMPLES, ROOT
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 

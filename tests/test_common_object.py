@@ -4,9 +4,9 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
-from support import ROOT, gap, iou
 
 import cosal_torch as ct
+from support import ROOT, gap, iou
 
 
 def test_finds_the_object_in_new_images(photos, truths, working, device):

@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
-from support import gap
 
 import cosal_torch as ct
 from cosal_torch import functional, reference
 from cosal_torch.functional import MapClass
 from cosal_torch.functional.crops import whole_pixel_boxes
+from support import gap
 
 
 def blob(y, x, radius, side=48):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from sklearn.mixture import GaussianMixture
-from support import gap, hwc, iou
 
 import cosal_torch as ct
 from cosal_torch import functional
 from cosal_torch.reference import cut
 from cosal_torch.reference.regions import neighbouring
+from support import gap, hwc, iou
 
 
 def test_the_reference_cut_is_the_best_of_all_labellings():
@@ -43,7 +43,9 @@ def test_mixtures_against_scikit_learn():
     centres = torch.tensor([[40.0, 60, 200], [200, 180, 50]]).repeat(200, 1)
     samples = (centres + 9 * torch.randn(400, 3)).round().to(torch.uint8)
     weights, means, covariances = functional.fit_mixtures(samples[None], 2)
-    oracle = GaussianMixture(2, means_init=centres[:2] / 255, reg_covar=(6 / 255) ** 2, random_state=0).fit(samples / 255)
+    oracle = GaussianMixture(2, means_init=centres[:2] / 255, reg_covar=(6 / 255) ** 2, random_state=0).fit(
+        samples / 255
+    )
     np.testing.assert_allclose(weights[0], oracle.weights_, atol=1e-5)
     np.testing.assert_allclose(means[0], oracle.means_, atol=1e-5)
     np.testing.assert_allclose(covariances[0], oracle.covariances_, atol=1e-6)

@@ -8,9 +8,9 @@ import sys
 import pytest
 import torch
 
-from support import ROOT
 from cosal_torch import ops
 from cosal_torch.ops import plain
+from support import ROOT
 
 pytest.importorskip("triton")
 import cosal_kernels

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from support import WEIGHT_FREE, gap, hwc, iou
 
 import cosal_torch as ct
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
 from cosal_torch.chunks import in_chunks
 from cosal_torch.methods import create_method
+from support import WEIGHT_FREE, gap, hwc, iou
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 
@@ -49,7 +49,10 @@ def test_the_papers_parameters_agree_with_the_reference(photos):
 
 
 def test_codebooks_can_be_fitted_on_all_pixels(photos, truths):
-    assert iou(ct.cosaliency(photos[3:], "paper", kmeans="full", size=48, words=20, patch_words=20).masks()[0], truths[3]) > 0.6
+    assert (
+        iou(ct.cosaliency(photos[3:], "paper", kmeans="full", size=48, words=20, patch_words=20).masks()[0], truths[3])
+        > 0.6
+    )
 
 
 @pytest.mark.parametrize(

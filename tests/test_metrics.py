@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import EXAMPLES, ROOT, cosal
 
 from cosal_torch import metrics
+from support import EXAMPLES, ROOT, cosal
 
 STORED = ROOT / "tests/stored"
 

@@ -5,12 +5,12 @@ import pickle
 
 import pytest
 import torch
-from support import WEIGHT_FREE, gap
 from torch._subclasses import FakeTensorMode
 from torchvision.ops import masks_to_boxes
 
 import cosal_torch as ct
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
+from support import WEIGHT_FREE, gap
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

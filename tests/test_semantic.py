@@ -7,11 +7,11 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from support import cosal, gap, index_rows, iou
 from torch._subclasses import FakeTensorMode
 
 import cosal_torch as ct
 from cosal_torch import functional
+from support import cosal, gap, index_rows, iou
 
 timm = pytest.importorskip("timm")
 
@@ -56,7 +56,10 @@ def test_takes_an_extractor_of_the_users_own(photos, truths, tmp_path):
     cup.save(tmp_path / "cup")
     with pytest.raises(ValueError, match="pass the feature extractor"):
         ct.CommonObject.load(tmp_path / "cup")
-    assert iou(ct.CommonObject.load(tmp_path / "cup", backbone=coarse_colours).find(photos[2:3]).masks()[0], truths[2]) > 0.6
+    assert (
+        iou(ct.CommonObject.load(tmp_path / "cup", backbone=coarse_colours).find(photos[2:3]).masks()[0], truths[2])
+        > 0.6
+    )
     with pytest.raises(ValueError, match=r"must return \(2, D, h, w\)"):
         ct.cosaliency(photos[:2], "semantic", backbone=lambda images: images.flatten(2))
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.metrics.pairwise import chi2_kernel
-from support import WEIGHT_FREE, gap, hwc
 
 import cosal_torch as ct
 from cosal_torch import functional, reference
 from cosal_torch.bench.stages import stages
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
+from support import WEIGHT_FREE, gap, hwc
 
 
 @pytest.mark.parametrize("method", WEIGHT_FREE)

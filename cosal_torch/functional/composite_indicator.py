@@ -58,7 +58,7 @@ def projection_distance(maps: Tensor, others: Tensor) -> Tensor:
 
 
 def csi_fuse(
-    maps: Tensor, *, related_within: float = 0.25, uniform_from: float = 0.8, per_component: bool = False
+    maps: Tensor, *, related_within: float = 0.2, uniform_from: float = 0.8, per_component: bool = False
 ) -> Fusion:
     """Fuse a (B, M, H, W) stack, keeping the most compact map and those that agree with it.
 

@@ -15,11 +15,10 @@ _MAP_SIZE = (32, 32)
 
 
 def opponent_channels(images: Tensor) -> Tensor:
-    """(B, 3, H, W) -> intensity, red-green and blue-yellow. Hue is zero below a tenth of the peak intensity."""
+    """(B, 3, H, W) -> intensity, red-green and blue-yellow. Hue fades out in the dark, where it is mostly noise."""
     rgb = to_float(images)
     intensity = rgb.mean(1, keepdim=True)
-    lit = intensity > intensity.amax((2, 3), keepdim=True) / 10
-    r, g, b = (rgb * (lit / intensity.clamp(min=1e-6))).unbind(1)
+    r, g, b = (rgb / (intensity + 0.2)).unbind(1)
     red_green = (r - (g + b) / 2).relu() - (g - (r + b) / 2).relu()
     blue_yellow = (b - (r + g) / 2).relu() - (torch.minimum(r, g) - b).relu()
     return torch.stack([intensity[:, 0], red_green, blue_yellow], 1)
@@ -48,7 +47,7 @@ def promote_peaks(maps: Tensor) -> Tensor:
     rows = torch.maximum(torch.maximum(padded[..., :-2, :], padded[..., 2:, :]), padded[..., 1:-1, :])
     around = torch.maximum(torch.maximum(rows[..., :-2], rows[..., 2:]), rows[..., 1:-1])
     # The margins keep rounding from deciding which pixels of a plateau count.
-    peaks = ((maps >= around - 1e-5) & (maps > 0.1) & (maps < 0.999)).float()
+    peaks = ((maps >= around - 1e-5) & (maps > 0.03) & (maps < 0.999)).float()
     mean = (maps * peaks).sum((-2, -1), keepdim=True) / peaks.sum((-2, -1), keepdim=True).clamp(min=1)
     return maps * (1 - mean).square()
 
@@ -74,5 +73,5 @@ def conspicuity_maps(images: Tensor) -> Tensor:
 
 def itti(images: Tensor) -> Tensor:
     """(B, 3, H, W) -> (B, H, W) in [0, 1]."""
-    combined = promote_peaks(conspicuity_maps(images)).sum(1, keepdim=True)
+    combined = gaussian_blur(promote_peaks(conspicuity_maps(images)).sum(1, keepdim=True), 0.7)
     return stretch(resize(combined, (images.shape[2], images.shape[3]))[:, 0])

@@ -72,8 +72,8 @@ class Appearance(Method):
 
         # Without a partner that shows something, nothing is shared.
         shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)
-        present = presence_logits(match, knowledge["typical_match"], coefficients)
-        brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (3 * present).sigmoid())
+        present = presence_logits(match, knowledge, coefficients)
+        brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (4 * present).clamp(0, 1))
         # Whether the object is there is for presence to say; if it is, it is at least the likeliest region.
         logits = logits + (_LEAST_PEAK - logits.amax(2, keepdim=True)).relu()
         maps = self.refine(paint(logits.sigmoid().flatten(0, 1), labels), images)

@@ -104,6 +104,9 @@ def reach_consensus(
     return Consensus(logits, match, knowledge)
 
 
-def presence_logits(match: Tensor, typical_match: Tensor, c: Coefficients[Tensor]) -> Tensor:
-    """The log odds that images with this (B, M) match hold the object, in groups with this (B,) typical match."""
-    return c.presence[0] * (match + 0.02).log() + c.presence[1] * (typical_match[:, None] + 0.02).log() + c.presence[2]
+def presence_logits(match: Tensor, knowledge: Knowledge, c: Coefficients[Tensor]) -> Tensor:
+    """The log odds that images with this (B, M) match hold the object. A varied group sets a lower bar."""
+    slope, share, floor, pair_floor = c.presence
+    partners = (knowledge["usable"].sum(1) - 1).clamp(min=1)
+    bar = share * knowledge["typical_match"] + floor + pair_floor / partners
+    return slope * ((match + 1e-3) / bar[:, None]).log()

@@ -142,8 +142,8 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
 
     voters = usable[:exemplars].sum()
     typical, shared = (match * usable)[:exemplars].sum() / max(voters, 1), usable * (voters > 1)
-    present = np.dot(APPEARANCE.presence[:2], np.log([match + 0.02, np.full(len(match), typical + 0.02)]))
-    present += APPEARANCE.presence[2]
+    slope, share, floor, pair_floor = APPEARANCE.presence
+    present = slope * np.log((match + 1e-3) / (share * typical + floor + pair_floor / max(voters - 1, 1)))
     logits += np.maximum(1 - logits.max(1, keepdims=True), 0)
-    maps = expit(2.5 * logits) * (shared * (0.1 + 0.9 * expit(3 * present)))[:, None]
+    maps = expit(2.5 * logits) * (shared * (0.1 + 0.9 * np.clip(4 * present, 0, 1)))[:, None]
     return [values[where] for values, where in zip(maps, labels)], list(expit(present) * shared)

@@ -47,7 +47,7 @@ def projection_distance(first: ndarray, second: ndarray) -> float:
 
 
 def csi_fuse(
-    maps: ndarray, related_within: float = 0.25, uniform_from: float = 0.8, per_component: bool = False
+    maps: ndarray, related_within: float = 0.2, uniform_from: float = 0.8, per_component: bool = False
 ) -> tuple[ndarray, ndarray, ndarray]:
     """(M, H, W) -> the fused map, and each one's class and weight."""
     maps = np.stack([stretch(one) for one in maps])

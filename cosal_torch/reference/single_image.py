@@ -9,7 +9,7 @@ from cosal_torch.reference.image import gaussian_blur, resize, rgb_to_lab, stret
 
 def opponent_channels(rgb: ndarray) -> ndarray:
     intensity = rgb.mean(2)
-    r, g, b = np.moveaxis(rgb, 2, 0) * (intensity > intensity.max() / 10) / np.maximum(intensity, 1e-6)
+    r, g, b = np.moveaxis(rgb, 2, 0) / (intensity + 0.2)
     red, green, blue, yellow = np.maximum(
         [r - (g + b) / 2, g - (r + b) / 2, b - (r + g) / 2, (r + g) / 2 - np.abs(r - g) / 2 - b], 0
     )
@@ -27,7 +27,7 @@ def gabor_energy(intensity: ndarray) -> ndarray:
 
 def promote_peaks(feature: ndarray) -> ndarray:
     feature = stretch(feature, 1e-4)
-    peaks = feature[(feature >= ndimage.maximum_filter(feature, 3) - 1e-5) & (feature > 0.1) & (feature < 0.999)]
+    peaks = feature[(feature >= ndimage.maximum_filter(feature, 3) - 1e-5) & (feature > 0.03) & (feature < 0.999)]
     return feature * (1 - (peaks.mean() if peaks.size else 0)) ** 2
 
 
@@ -49,7 +49,8 @@ def conspicuity_maps(image: ndarray) -> ndarray:
 
 
 def itti(image: ndarray) -> ndarray:
-    return stretch(resize(np.sum([promote_peaks(feature) for feature in conspicuity_maps(image)], 0), image.shape[:2]))
+    combined = np.sum([promote_peaks(feature) for feature in conspicuity_maps(image)], 0)
+    return stretch(resize(gaussian_blur(combined, 0.7), image.shape[:2]))
 
 
 def frequency_tuned(image: ndarray) -> ndarray:

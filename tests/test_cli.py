@@ -1,0 +1,196 @@
+"""Folder jobs: their outputs, and how they resume, fail and share work."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cosal_torch as ct
+from cosal_torch import methods
+from cosal_torch.cli import arguments, bench, report
+from support import contents, cosal, gap, index_rows, pixels
+
+COMMAND = [sys.executable, "-m", "cosal_torch"]
+
+
+def change_times(folder):
+    return {path.relative_to(folder).as_posix(): path.stat().st_mtime_ns for path in folder.glob("*/**/*.png")}
+
+
+def rewritten(folder, *command):
+    """Run a job again, and return the pictures that it wrote."""
+    before = change_times(folder)
+    assert cosal(*command, "-o", folder) == 0
+    return {name for name, changed in change_times(folder).items() if before.get(name) != changed}
+
+
+def test_outputs_equal_the_functions(tree, tmp_path):
+    out = tmp_path / "out"
+    assert cosal("run", tree, "-o", out, "--save", "maps,masks,cutouts,overlays,weighted", "--workers", 1) == 0
+    result, photo = ct.cosaliency(sorted((tree / "cup").iterdir())), pixels(tree / "cup/wall.jpg")
+    saliency, mask = result.maps[2].cpu().numpy(), result.masks()[2].cpu().numpy()
+    assert gap(pixels(out / "maps/cup/wall.png"), saliency * 255) < 0.3
+    assert np.array_equal(pixels(out / "masks/cup/wall.png"), mask * 255)
+    assert np.array_equal(pixels(out / "cutouts/cup/wall.png"), np.dstack([photo, mask * 255]) * mask[..., None])
+    assert gap(pixels(out / "weighted/cup/wall.png"), photo * saliency[..., None]) < 0.3
+    assert np.array_equal(pixels(out / "overlays/cup/wall.png")[~mask], photo[~mask] // 3)
+    box, presence = " ".join(f"{edge:.0f}" for edge in result.boxes()[2]), f"{result.presence[2]:.3f}"
+    expected = {"group": "cup", "file": "cup/wall.jpg", "status": "ok", "presence": presence, "box": box}
+    assert index_rows(out)["cup/wall.jpg"] == expected
+
+
+def test_a_crop_is_the_box_in_the_index(tree, tmp_path):
+    assert cosal("crop", tree / "cup/launch.jpg", "-o", tmp_path / "out", "--aspect", "3:4") == 0
+    left, top, right, bottom = map(int, index_rows(tmp_path / "out")["launch.jpg"]["box"].split())
+    assert (right - left, bottom - top, left <= 40) == (210, 280, True)
+    assert np.array_equal(
+        pixels(tmp_path / "out/crops/launch.png"), pixels(tree / "cup/launch.jpg")[top:bottom, left:right]
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [
+        (["kitten"], {"gravel.png", "lawn.png"}),
+        (["cup/wall.jpg", "kitten/lawn.jpg"], {"wall.png", "lawn.png"}),
+        (["cup/lawn.jpg", "kitten/lawn.jpg"], {"cup/lawn.png", "kitten/lawn.png"}),
+        (["kitten", "cup/wall.jpg", "cup/lawn.jpg"], {"kitten/gravel.png", "kitten/lawn.png", "wall.png", "lawn.png"}),
+    ],
+)
+def test_outputs_mirror_the_inputs(tree, tmp_path, inputs, outputs):
+    assert cosal("run", *(tree / name for name in inputs), "-o", tmp_path / "out") == 0
+    assert set(contents(tmp_path / "out/maps")) == outputs
+
+
+def test_only_what_is_missing_or_changed_is_redone(tree, tmp_path):
+    out = tmp_path / "out"
+    assert len(rewritten(out, "run", tree)) == 5
+    first = contents(out)
+    assert rewritten(out, "run", tree) == set()
+    (out / "maps/cup/wall.png").unlink()
+    (out / "maps/kitten/lawn.png").write_bytes(first["maps/kitten/lawn.png"][:-20])
+    assert rewritten(out, "run", tree) == {"maps/cup/wall.png", "maps/kitten/lawn.png"}
+    assert contents(out) == first
+    assert {name.split("/")[0] for name in rewritten(out, "run", tree, "--save", "maps,masks")} == {"masks"}
+    Image.open(tree / "kitten/lawn.jpg").rotate(90).save(tree / "kitten/lawn.jpg")
+    assert rewritten(out, "run", tree) == {"maps/kitten/gravel.png", "maps/kitten/lawn.png"}
+    assert len(rewritten(out, "run", tree, "--set", "size=64")) == 5
+    assert len(rewritten(out, "saliency", tree)) == 5
+
+
+def test_a_file_that_goes_bad_loses_its_outputs_until_it_is_mended(tree, tmp_path):
+    out = tmp_path / "out"
+    cosal("run", tree, "-o", out)
+    first = contents(out)
+    (tree / "cup/wall.jpg").rename(tmp_path / "wall.jpg")
+    (tree / "cup/wall.jpg").touch()
+    assert cosal("run", tree, "-o", out) == 1
+    assert not (out / "maps/cup/wall.png").exists()
+    (tmp_path / "wall.jpg").replace(tree / "cup/wall.jpg")
+    assert cosal("run", tree, "-o", out) == 0
+    assert contents(out) == first
+
+
+def test_finishes_after_a_full_disk(tree, tmp_path, monkeypatch, capsys):
+    cosal("run", tree, "-o", tmp_path / "whole")
+    save, room = Image.Image.save, iter(range(2))
+
+    def save_while_there_is_room(image, file, *arguments, **options):
+        if next(room, None) is None:
+            file.write(b"half a file")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        save(image, file, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Image.Image, "save", save_while_there_is_room)
+        assert cosal("run", tree, "-o", tmp_path / "out") == 2
+    assert "No space left" in capsys.readouterr().err
+    assert contents(tmp_path / "out").items() < contents(tmp_path / "whole").items()
+    assert cosal("run", tree, "-o", tmp_path / "out") == 0
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+def assert_same_results(first, second):
+    assert index_rows(first) == index_rows(second)
+    assert contents(first).keys() == contents(second).keys()
+    assert all(gap(pixels(first / name), pixels(second / name)) < 0.01 for name in change_times(first))
+
+
+def test_finishes_after_a_kill(tree, tmp_path):
+    for copy in range(20):
+        shutil.copytree(tree / "kitten", tree / f"copy{copy}")
+    with subprocess.Popen([*COMMAND, "run", tree, "-o", tmp_path / "out"]) as process:
+        while process.poll() is None and not change_times(tmp_path / "out"):
+            time.sleep(0.01)
+        process.kill()
+    assert 0 < len(rewritten(tmp_path / "out", "run", tree)) < 45
+    cosal("run", tree, "-o", tmp_path / "whole")
+    assert_same_results(tmp_path / "out", tmp_path / "whole")
+
+
+def test_two_ranks_give_what_one_process_does(tree, tmp_path):
+    (tree / "kitten/empty.jpg").touch()
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    job = ["run", tree, "--device", "cpu", "-o"]
+    command = [*launcher, "--nproc-per-node=2", "-m", "cosal_torch", *job, tmp_path / "two"]
+    finished = subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+    assert finished.returncode == cosal(*job, tmp_path / "one") == 1
+    assert "5 written, 1 failed" in finished.stderr
+    assert_same_results(tmp_path / "two", tmp_path / "one")
+
+
+def test_nothing_of_the_users_is_overwritten(tree, tmp_path, capsys):
+    shutil.copytree(tree, tmp_path / "maps")
+    (tmp_path / "masks/cup").mkdir(parents=True)
+    Image.new("L", (4, 4)).save(tmp_path / "masks/cup/wall.png")
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/index.csv").write_text("my,own,table")
+    before = contents(tmp_path)
+    assert cosal("run", tree, "-o", tree) == 2
+    assert cosal("run", tmp_path / "maps", "-o", tmp_path) == 2
+    assert cosal("run", tree, "-o", tmp_path, "--save", "masks") == 2
+    assert cosal("run", tree, "-o", tmp_path / "other") == 2
+    assert contents(tmp_path) == before
+    assert capsys.readouterr().err.count("cosal: error") == 4
+
+
+def test_the_report_puts_the_doubtful_first(tree, tmp_path, photos, monkeypatch):
+    Image.fromarray(photos[0][..., ::-1]).save(tree / "kitten/stranger.png")
+    monkeypatch.setattr(report, "IMAGES_PER_PAGE", 4)
+    assert cosal("run", tree, "-o", tmp_path / "out", "--report") == 0
+    first, second = ((tmp_path / "out" / name).read_text() for name in ("report.html", "report-2.html"))
+    assert first.index('class="doubtful"') < first.index("stranger") < first.index("gravel") < first.index("<h2>cup")
+    assert (first.count("<img"), second.count("<img")) == (4, 2)
+    assert len(contents(tmp_path / "out/thumbnails")) == 6
+
+
+@pytest.mark.parametrize("mistake", [["--set", "theta=1"], ["--set", "size=7"], ["--device", "tpu"]])
+def test_a_bad_option_is_an_error_without_a_traceback(tree, tmp_path, capsys, mistake):
+    assert cosal("run", tree, "-o", tmp_path / "out", *mistake) == 2
+    assert capsys.readouterr().err.startswith("cosal: error:")
+
+
+def test_help_imports_no_tensor_library_yet_lists_every_method():
+    imported = subprocess.run([COMMAND[0], "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    assert "usage: cosal" in imported.stdout
+    assert not {"torch", "numpy"} & set(imported.stderr.split())
+    assert set(arguments.METHODS) == set(methods.METHODS)
+    assert set(arguments.SINGLE_IMAGE_METHODS) == set(methods.SINGLE_IMAGE_METHODS)
+
+
+def test_bench_times_only_what_agrees(capsys, monkeypatch):
+    assert cosal("bench", "--batch-sizes", "1", "--repeats", 1, "--size", 64, "--json") == 0
+    whole = next(row for row in json.loads(capsys.readouterr().out)["results"] if row["stage"] == "whole")
+    assert min(whole["median_ms"], whole["peak_mib"], whole["numpy_ms_per_pair"]) > 0
+
+    stages = bench.stages
+    monkeypatch.setattr(bench, "stages", lambda *a: (stage._replace(reference=lambda: [-1]) for stage in stages(*a)))
+    assert cosal("bench", "--batch-sizes", "1") == 2
+    assert "differs from the reference" in capsys.readouterr().err

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torchvision.datasets import ImageFolder
+
+import cosal_torch as ct
+from cosal_torch.data import ClassPairs, GroupBatchSampler, GroupFolder, GroupList, collate, predict
+from support import EXAMPLES, gap, iou
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_loader_gives_what_the_function_does(device, start):
+    dataset = GroupFolder(EXAMPLES / "images", EXAMPLES / "masks")
+    workers = {"num_workers": 1, "multiprocessing_context": start, "persistent_workers": True, "pin_memory": True}
+    loader = DataLoader(dataset, batch_sampler=GroupBatchSampler(dataset), collate_fn=collate, **workers)
+    expected = [ct.cosaliency(group, device=device) for group in dataset.groups]
+    for _ in range(2):
+        ((batch, result),) = predict(ct.CoSaliency().to(device), loader)
+        assert batch.lengths == [3, 2]
+        assert iou(result.working.maps > 0.5, batch.masks) > 0.9
+        for member, saliency, mask in zip(batch.members, result.maps, result.masks()):
+            assert gap(saliency, expected[member.group].maps[member.place]) < 1e-4
+            assert gap(mask, expected[member.group].masks()[member.place]) < 1e-4
+
+
+def test_batches_are_packed_and_shared_between_ranks():
+    dataset = GroupList([["x"] * length for length in (2, 3, 9, 2, 2, 2)])
+    assert list(GroupBatchSampler(dataset, 5)) == [[0, 1], [2], [3, 4], [5]]
+    assert len(GroupBatchSampler(dataset, 5)) == 4
+    shares = [GroupBatchSampler(dataset, 5, DistributedSampler(dataset, 2, rank)) for rank in (0, 1)]
+    assert sorted(index for share in shares for batch in share for index in batch) == list(range(6))
+
+
+def test_pairs_are_drawn_within_classes(working, truths):
+    state = torch.get_rng_state()
+    files = ClassPairs(ImageFolder(EXAMPLES / "images"), masks=truths)
+    tensors = ClassPairs(TensorDataset(working, torch.tensor([0, 0, 0, 1, 1])))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert files.groups == tensors.groups
+    assert [(first, first != second, second < 3) for first, second in files.groups] == [
+        (i, True, i < 3) for i in range(5)
+    ]
+    batches = [collate(list(pairs)) for pairs in (files, tensors)]
+    assert torch.equal(batches[0].stacked(), batches[1].stacked())
+    assert batches[0].masks.shape == (10, 128, 128)
+    ((_, result),) = predict(ct.CoSaliency(), batches[1:])
+    assert result.boxes().shape == (10, 4)
+
+
+def test_a_batch_with_nothing_readable_is_empty():
+    dataset = GroupList([["absent.jpg", EXAMPLES / "images/cup/wall.jpg"]])
+    with pytest.warns(UserWarning, match="left out"):
+        ((batch, result),) = predict(ct.CoSaliency(), [dataset[0]])
+    assert [failure.alone for failure in batch.failures] == [False, True]
+    assert (len(result.maps), len(result.masks()), result.boxes().shape) == (0, 0, (0, 4))
+
+
+def test_misuse_is_explained(tmp_path):
+    dataset = GroupFolder(EXAMPLES / "images", size=64)
+    with pytest.raises(ValueError, match="size=128"):
+        next(predict(ct.CoSaliency(), [dataset[0]]))
+    with pytest.raises(ValueError, match="use predict"):
+        collate(list(dataset)).stacked()
+    with pytest.raises(ValueError, match="no images"):
+        GroupFolder(tmp_path)
+    assert "its mask" in GroupFolder(EXAMPLES / "images", tmp_path)[0].failures[0].cause
