@@ -1,11 +1,11 @@
 """Fit the coefficients of `appearance` or `semantic` to all the labelled sets at once, starting from the current ones.
 
-Prints a replacement for the entry in `cosal_torch/coefficients.py`. `presence` does not affect the loss, and
-is left as it is: set it from the error rates that `quality.py` prints.
+Prints a replacement for the entry in `cosal_torch/coefficients.py`.
 """
 
 import argparse
 import random
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,10 +15,12 @@ from tqdm import tqdm, trange
 from cosal_torch.coefficients import Coefficients
 from cosal_torch.functional import Regions, region_means, resize, resize_images
 from cosal_torch.methods import create_method
-from cosal_torch.methods.consensus import Semantics, prior, reach_consensus
-from labelled import GROUP_SETS, flips, load_groups
+from cosal_torch.methods.consensus import Consensus, Semantics, prior
+from labelled import GROUP_SETS, flips, load_groups, strangers
 
 SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0}
+# Where a class has many colours, appearance cannot tell a stranger, and should not lower its bar for that.
+PRESENCE_WEIGHTS = {"imagepair": 2.0, "icoseg": 2.0, "msrc": 0.3, "pascal": 0.3}
 FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.05)}
 
 
@@ -40,8 +42,12 @@ def join(items):
     return regions, items[0].semantics and Semantics(*map(torch.cat, zip(*(item.semantics for item in items))))
 
 
+def consensus(items):
+    return Consensus(*join(items), torch.ones(1, len(items)), None)
+
+
 def judge(items, coefficients):
-    return reach_consensus(*join(items), coefficients, torch.ones(1, len(items)), None)
+    return consensus(items).object_logits(coefficients)
 
 
 def map_loss(logits, items, which=0):
@@ -53,26 +59,40 @@ def map_loss(logits, items, which=0):
     return (1 - f + 0.7 * entropy).mean()
 
 
-def step_losses(sets, flipped, flip_weight, coefficients, generator):
+def map_losses(sets, flipped, flip_weight, coefficients, generator):
     for name, groups in sets.items():
         group = generator.choice(groups)
         items = generator.sample(group, min(len(group), generator.randint(3, 6)))
-        yield SET_WEIGHTS[name] * map_loss(judge(items, coefficients).logits[0], items)
+        yield SET_WEIGHTS[name] * map_loss(judge(items, coefficients)[0], items)
         unary, smooth = prior(*join(items[:2]), coefficients)
         yield 0.15 * map_loss(smooth(unary), items[:2])  # the prior is also used alone
     (joined, companions), side = generator.choice(flipped), generator.randrange(2)
-    logits = judge([joined, *companions[side]], coefficients).logits[:, 0]
+    logits = judge([joined, *companions[side]], coefficients)[:, 0]
     other = joined.truth[1 - side] * joined.regions.area
     yield flip_weight * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
 
 
-def fit(sets, flipped, flip_weight, coefficients, steps, rate):
+def presence_losses(sets, coefficients, generator):
+    """Cross-entropy on groups with two strangers planted, and on true and unrelated pairs."""
+    for name, groups in sets.items():
+        index = generator.randrange(len(groups))
+        count = generator.choice([1, 2, 2] if name == "imagepair" else [4, 5, 7])
+        members = generator.sample(groups[index], min(len(groups[index]), count))
+        items = members + strangers(groups, index, 2 - count if count <= 2 else 2, generator)
+        with torch.no_grad():
+            logits = judge(items, coefficients)
+        labels = (torch.arange(len(items)) < len(members) * (count > 1)).float()
+        loss = F.binary_cross_entropy_with_logits(consensus(items).presence_logits(logits, coefficients)[0], labels)
+        yield PRESENCE_WEIGHTS[name] * (0.25 if count == 1 else 1) * loss  # unrelated pairs are rare in use
+
+
+def fit(losses, coefficients, steps, rate):
     generator = random.Random(0)
     optimiser = torch.optim.Adam(coefficients, rate, betas=(0.9, 0.98))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for _ in trange(steps, desc="maps", disable=None):
+    for _ in trange(steps, disable=None):
         optimiser.zero_grad()
-        for loss in step_losses(sets, flipped, flip_weight, coefficients, generator):
+        for loss in losses(coefficients, generator):
             loss.backward()
         torch.nn.utils.clip_grad_norm_(coefficients, 2.0)
         optimiser.step()
@@ -84,6 +104,7 @@ def main():
     parser.add_argument("data")
     parser.add_argument("method", choices=FLIP_SET)
     parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--presence-steps", type=int, default=400)
     parser.add_argument("--rate", type=float, default=0.025)
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)
@@ -100,7 +121,8 @@ def main():
         for image, masks, companions in flips(examples[flip_set], round(400 * flip_weight), seed=1)
     ]
     coefficients = Coefficients(*(torch.tensor(values, requires_grad=True) for values in method.coefficients))
-    fit(sets, flipped, flip_weight, coefficients, arguments.steps, arguments.rate)
+    fit(partial(map_losses, sets, flipped, flip_weight), coefficients, arguments.steps, arguments.rate)
+    fit(partial(presence_losses, sets), coefficients, arguments.presence_steps, arguments.rate)
     for name, values in coefficients._asdict().items():
         print(f"    {name}={tuple(round(value, 2) for value in values.tolist())},")
 

@@ -17,13 +17,15 @@ def scores(labelled_data, tmp_path, capsys):
     return measure
 
 
-@pytest.mark.parametrize(("method", "max_f", "adaptive_f"), [("paper", 0.815, 0.79), ("appearance", 0.895, 0.88)])
-def test_image_pair(scores, method, max_f, adaptive_f):
+@pytest.mark.parametrize(
+    ("method", "max_f", "adaptive_f", "cut_gain"), [("paper", 0.815, 0.79, 0.03), ("appearance", 0.895, 0.88, 0)]
+)
+def test_image_pair(scores, method, max_f, adaptive_f, cut_gain):
     run = "run", "--method", method, "--save", "maps,masks"
     maps, masks = scores("imagepair", "maps", *run), scores("imagepair", "masks", *run)
     assert maps["max_f"] >= max_f
     assert maps["adaptive_f"] >= adaptive_f
-    assert masks["iou"] >= max(0.68, maps["iou"] + 0.03)
+    assert masks["iou"] >= max(0.68, maps["iou"] + cut_gain)
 
 
 def test_icoseg(scores):

@@ -31,7 +31,7 @@ class Crops(NamedTuple):
 
 
 def mask_boxes(masks: Tensor) -> Tensor:
-    """(..., H, W) bool -> (..., 4) xyxy of the outermost pixels, like torchvision's `masks_to_boxes`; zeros if empty."""
+    """(..., H, W) bool -> (..., 4) xyxy of the outermost pixels, as torchvision has them; zeros if empty."""
     height, width = masks.shape[-2:]
     filled = masks.view(torch.uint8)  # far faster to reduce than bool
     right, left = row_extents(filled.amax(-2)[..., None, :])[..., 0].unbind(-1)

@@ -4,14 +4,31 @@ B groups have M images to judge and K exemplars, of R regions each. `votes` (B, 
 counts for each image: rows sum to one, and an image has no vote on itself.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.functional.constants import vector
 from cosal_torch.functional.region_graph import gaussian_likeness
 
 _RARE = 0.004  # an object density below this says no more than "absent"
 _UNCOMMON = 0.02
+
+
+class Comparison(NamedTuple):
+    """How common each region's look is in objects, and then in backgrounds."""
+
+    theirs: Tensor
+    """(B, M, K, 2, R): in each exemplar's."""
+    own: Tensor
+    """(B, M, 2, R): in the image's own."""
+    objects: Tensor
+    """(B, M, 1, R): the image's object, as a distribution over its regions."""
+    overlaps: Tensor
+    """(B, K): how common the looks of each exemplar's object are in that object."""
+    votes: Tensor
 
 
 def belief_weights(logits: Tensor, area: Tensor) -> Tensor:
@@ -25,35 +42,34 @@ def cross_likeness(exemplars: Tensor, images: Tensor) -> Tensor:
     return gaussian_likeness(exemplars.flatten(1, 2), images.flatten(1, 2)).unflatten(1, exemplars.shape[1:3])
 
 
-def colour_evidence(
-    densities: Tensor, own_densities: Tensor, weights: Tensor, overlaps: Tensor, votes: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Compare each region's look with the exemplars' objects and backgrounds.
+def densities(beliefs: Tensor, likeness: Tensor) -> Tensor:
+    """(B, K, 2, R) `belief_weights` of exemplars and their `cross_likeness` -> (B, M, K, 2, R)."""
+    return (beliefs @ likeness).unflatten(3, (-1, beliefs.shape[3])).movedim(3, 1)
 
-    Args:
-        densities: (B, M, K, 2, R), of each exemplar's object and background, at each region's features.
-        own_densities: (B, M, 2, R), the same of the image's own.
-        weights: (B, M, 2, R), its `belief_weights`.
-        overlaps: (B, K), each exemplar's object density averaged over that object.
 
-    Returns:
-        (B, M, 5, R) evidence, and the (B, M) match in [0, 1] of each image's object with the exemplars'.
-    """
-    objects = weights[:, :, :1]
-    shared = (densities[:, :, :, 0] * objects).sum(3)
-    match = (votes * shared * (overlaps[:, None] * (own_densities[:, :, :1] * objects).sum(3)).rsqrt()).sum(2)
+def object_match(comparison: Comparison) -> Tensor:
+    """(B, M) in [0, 1]: the mean cosine between an image's object and the exemplars', as densities over looks."""
+    theirs, own, objects, overlaps, votes = comparison
+    shared, own_overlap = ((density * objects).sum(3) for density in (theirs[:, :, :, 0], own[:, :, :1]))
+    return (votes * shared * (overlaps[:, None] * own_overlap).rsqrt()).sum(2)
 
-    def pool(values: Tensor) -> Tensor:
-        return (values * votes[..., None]).sum(2)
 
+def colour_evidence(comparison: Comparison) -> Tensor:
+    """(B, M, 5, R): how each region's look is found in the exemplars' objects and backgrounds, and in its own."""
+    theirs, own, objects, _, votes = comparison
+    floors, votes = vector(own, _RARE, _UNCOMMON)[:, None], votes[..., None, None]
     # A mean of logs is high only for what is in every exemplar; a log of the mean, for what is in any.
-    in_every = torch.stack(
-        [pool((densities[:, :, :, 0] + _RARE).log()), pool((densities[:, :, :, 1] + _UNCOMMON).log())], 2
-    )
+    in_every, in_any = ((theirs + floors).log() * votes).sum(2), ((theirs * votes).sum(2) + floors).log()
     in_objects, in_backgrounds = (in_every - (in_every * objects).sum(3, keepdim=True)).unbind(2)
-    in_any = ((pool(densities[:, :, :, 0]) + _RARE) / (pool(densities[:, :, :, 1]) + _UNCOMMON)).log()
-    own = ((own_densities[:, :, 0] + _UNCOMMON) / (own_densities[:, :, 1] + _UNCOMMON)).log()
-    return torch.stack([in_objects, in_backgrounds, 2 * match[..., None] * in_objects, in_any, own], 2), match
+    in_own = (own + _UNCOMMON).log()
+    evidence = [
+        in_objects,
+        in_backgrounds,
+        2 * object_match(comparison)[..., None] * in_objects,
+        in_any[:, :, 0] - in_any[:, :, 1],
+        in_own[:, :, 0] - in_own[:, :, 1],
+    ]
+    return torch.stack(evidence, 2)
 
 
 def prototypes(weights: Tensor, embeddings: Tensor) -> Tensor:
@@ -61,13 +77,8 @@ def prototypes(weights: Tensor, embeddings: Tensor) -> Tensor:
     return F.normalize(weights @ embeddings, dim=-1)
 
 
-def semantic_evidence(
-    embeddings: Tensor, weights: Tensor, own: Tensor, exemplars: Tensor, votes: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Compare (B, M, R, D) unit embeddings with the image's own and with the (B, K, 2, D) exemplars' `prototypes`.
-
-    Returns (B, M, 4, R) evidence, and the (B, M) cosine of each image's object with the exemplars'.
-    """
+def semantic_evidence(embeddings: Tensor, weights: Tensor, own: Tensor, exemplars: Tensor, votes: Tensor) -> Tensor:
+    """(B, M, 4, R): (B, M, R, D) unit embeddings against the image's `own` and the `exemplars`' `prototypes`."""
     common = F.normalize((votes @ exemplars.flatten(2)).unflatten(2, (2, -1)), dim=3)
     objects, background, own_object, own_background = (torch.cat([common, own], 2) @ embeddings.mT).unbind(2)
     evidence = [
@@ -76,4 +87,4 @@ def semantic_evidence(
         3 * (own_object - own_background),
         5 * (objects / objects.amax(2, keepdim=True).clamp(min=0.1) - 0.7),
     ]
-    return torch.stack(evidence, 2), (votes * (own[:, :, 0] @ exemplars[:, :, 0].mT)).sum(2).relu()
+    return torch.stack(evidence, 2)

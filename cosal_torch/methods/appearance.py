@@ -9,7 +9,7 @@ from cosal_torch.functional.constants import vector
 from cosal_torch.functional.regions import Regions, describe_regions
 from cosal_torch.functional.slic import paint
 from cosal_torch.methods.base import Findings, Knowledge, Method
-from cosal_torch.methods.consensus import Semantics, presence_logits, prior, reach_consensus
+from cosal_torch.methods.consensus import Consensus, Semantics, prior
 from cosal_torch.result import Finish
 
 _ABSENT_BRIGHTNESS = 0.1
@@ -68,11 +68,11 @@ class Appearance(Method):
         images, usable = groups.flatten(0, 1), _shows_something(groups)
         coefficients = _as_tensors(self.coefficients, groups)
         labels, regions, semantics = self.describe(images)
-        logits, match, knowledge = reach_consensus(regions, semantics, coefficients, usable, known)
+        consensus = Consensus(regions, semantics, usable, known)
+        logits = consensus.object_logits(coefficients)
+        present, knowledge = consensus.presence_logits(logits, coefficients), consensus.knowledge
 
-        # Without a partner that shows something, nothing is shared.
-        shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)
-        present = presence_logits(match, knowledge, coefficients)
+        shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)  # without a partner, nothing is shared
         brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (4 * present).clamp(0, 1))
         # Whether the object is there is for presence to say; if it is, it is at least the likeliest region.
         logits = logits + (_LEAST_PEAK - logits.amax(2, keepdim=True)).relu()

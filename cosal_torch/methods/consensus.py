@@ -1,4 +1,4 @@
-"""The inference that `appearance` and `semantic` share: a prior per image, then rounds of group consensus.
+"""The inference that `appearance` and `semantic` share: a prior per image, rounds of group consensus, and presence.
 
 It is differentiable in the coefficients, which is how they are tuned.
 """
@@ -11,9 +11,12 @@ from torch import Tensor
 from cosal_torch.coefficients import Coefficients
 from cosal_torch.functional.cues import prior_cues, semantic_cues
 from cosal_torch.functional.matching import (
+    Comparison,
     belief_weights,
     colour_evidence,
     cross_likeness,
+    densities,
+    object_match,
     prototypes,
     semantic_evidence,
 )
@@ -35,14 +38,6 @@ class Semantics(NamedTuple):
     attention: Tensor
 
 
-class Consensus(NamedTuple):
-    """(B, M, R) log odds of the object, the (B, M) match with the exemplars, and what is known of those."""
-
-    logits: Tensor
-    match: Tensor
-    knowledge: Knowledge
-
-
 def prior(regions: Regions, semantics: Semantics | None, c: Coefficients[Tensor]) -> tuple[Tensor, Diffusion]:
     """-> the (B, R) log odds that a region is on an object, and the diffusion that smooths such scores."""
     edge_weight, embedding_weight, distant_weight, smoothing = c.graph.abs()
@@ -61,52 +56,66 @@ def prior(regions: Regions, semantics: Semantics | None, c: Coefficients[Tensor]
     return torch.cat(cues, 2) @ c.prior[:-1] + c.prior[-1], diffusion(weights, regions.area * 1.6 / smoothing)
 
 
-def reach_consensus(
-    regions: Regions, semantics: Semantics | None, c: Coefficients[Tensor], usable: Tensor, known: Knowledge | None
-) -> Consensus:
-    """Judge B groups of M images, given flat, against known exemplars; without any, against each other.
+class Consensus:
+    """Judges B groups of M images, described flat, against `known` exemplars; without any, against each other.
 
-    `usable` (B, M) is 1, or 0 for an image that shows nothing and so gets no vote.
+    Images that are the exemplars publish what they believe in `knowledge` as they go, and any others read it there.
+    `usable` (B, M) is 1, or 0 for an image that shows nothing and so has no vote.
     """
-    shape = usable.shape
-    unary, smooth = prior(regions, semantics, c)
-    logits, unary = smooth(unary).unflatten(0, shape), unary.unflatten(0, shape)
-    area, features = regions.area.unflatten(0, shape), regions.features.unflatten(0, shape)
 
-    knowledge = dict(known or {"features": features, "usable": usable})
-    votes = knowledge["usable"][:, None].expand(*shape, -1)
-    votes = votes if known else votes * (1 - torch.eye(shape[1], device=votes.device))
-    votes = votes / votes.sum(2, keepdim=True).clamp(min=1)
-    matched = regions.features * c.match_scales
-    own_likeness = gaussian_likeness(matched, matched).unflatten(0, shape)
-    likeness = cross_likeness(knowledge["features"] * c.match_scales, matched.unflatten(0, shape))
+    def __init__(self, regions: Regions, semantics: Semantics | None, usable: Tensor, known: Knowledge | None) -> None:
+        self.regions, self.semantics, self.usable = regions, semantics, usable
+        self.area, self.features = self._grouped(regions.area), self._grouped(regions.features)
+        self.knowledge = dict(known or {"features": self.features, "usable": usable})
+        votes = self.knowledge["usable"][:, None].expand(*usable.shape, -1)
+        votes = votes if known else votes * (1 - torch.eye(usable.shape[1], device=usable.device))
+        self.votes = votes / votes.sum(2, keepdim=True).clamp(min=1)
 
-    for index, coefficients in enumerate(c.rounds.view(-1, 12 if semantics else 8)):
-        # Exemplars publish their beliefs as the rounds go; other images read what was published in that round.
-        weights = belief_weights(logits, area)
-        own_densities = weights @ own_likeness
-        beliefs = knowledge.setdefault(f"beliefs{index}", weights)
-        overlaps = knowledge.setdefault(f"overlaps{index}", (own_densities * weights)[:, :, 0].sum(2))
-        densities = (beliefs @ likeness).unflatten(3, (shape[1], -1)).movedim(3, 1)
-        evidence, match = colour_evidence(densities, own_densities, weights, overlaps, votes)
-        size = ((logits.sigmoid() * area).sum(2, keepdim=True) + 1e-3).log()
-        terms = [evidence, size.expand_as(logits)[:, :, None]]
-        if semantics:
-            embeddings = semantics.embeddings.unflatten(0, shape)
-            own = prototypes(weights, embeddings)
-            published = knowledge.setdefault(f"prototypes{index}", own)
-            evidence, match = semantic_evidence(embeddings, weights, own, published, votes)
-            terms.append(evidence)
-        scores = coefficients[:-1] @ torch.cat([*terms, unary[:, :, None]], 2) + coefficients[-1]
-        logits = smooth(scores.flatten(0, 1)).unflatten(0, shape)
+    def object_logits(self, c: Coefficients[Tensor]) -> Tensor:
+        """-> the (B, M, R) log odds that a region is on the common object."""
+        unary, smooth = prior(self.regions, self.semantics, c)
+        logits, unary = self._grouped(smooth(unary)), self._grouped(unary)
+        likeness = self._likeness(c.match_scales)
+        for index, coefficients in enumerate(c.rounds.view(-1, 12 if self.semantics else 8)):
+            weights = belief_weights(logits, self.area)
+            size = ((logits.sigmoid() * self.area).sum(2, keepdim=True) + 1e-3).log()
+            terms = [colour_evidence(self._compare(weights, *likeness, index)), size.expand_as(logits)[:, :, None]]
+            if self.semantics:
+                embeddings = self._grouped(self.semantics.embeddings)
+                own, published = self._publish_prototypes(weights, embeddings, index)
+                terms.append(semantic_evidence(embeddings, weights, own, published, self.votes))
+            scores = coefficients[:-1] @ torch.cat([*terms, unary[:, :, None]], 2) + coefficients[-1]
+            logits = self._grouped(smooth(scores.flatten(0, 1)))
+        return logits
 
-    knowledge.setdefault("typical_match", (match * usable).sum(1) / usable.sum(1).clamp(min=1))
-    return Consensus(logits, match, knowledge)
+    def presence_logits(self, logits: Tensor, c: Coefficients[Tensor]) -> Tensor:
+        """-> the (B, M) log odds that the object found matches the exemplars'. A varied group sets a lower bar."""
+        objects = belief_weights(logits, self.area)[:, :, :1]
+        if self.semantics:
+            own, published = self._publish_prototypes(objects, self._grouped(self.semantics.embeddings), "final")
+            match = (self.votes * (own[:, :, 0] @ published[:, :, 0].mT)).sum(2).relu()
+        else:
+            match = object_match(self._compare(objects, *self._likeness(c.presence_scales), "final"))
+        voters = self.knowledge["usable"].sum(1, keepdim=True).clamp(min=2)
+        typical = self.knowledge.setdefault("typical_match", (match * self.usable).sum(1, keepdim=True) / voters)
+        slope, share, floor, pair_floor = c.presence.abs()
+        return slope * ((match + 1e-3) / (share * typical + (floor + pair_floor / (voters - 1)) / 10)).log()
 
+    def _grouped(self, flat: Tensor) -> Tensor:
+        return flat.unflatten(0, self.usable.shape)
 
-def presence_logits(match: Tensor, knowledge: Knowledge, c: Coefficients[Tensor]) -> Tensor:
-    """The log odds that images with this (B, M) match hold the object. A varied group sets a lower bar."""
-    slope, share, floor, pair_floor = c.presence
-    partners = (knowledge["usable"].sum(1) - 1).clamp(min=1)
-    bar = share * knowledge["typical_match"] + floor + pair_floor / partners
-    return slope * ((match + 1e-3) / bar[:, None]).log()
+    def _likeness(self, scales: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each image's regions with each other, and with the exemplars'."""
+        scaled = self.regions.features * scales
+        across = cross_likeness(self.knowledge["features"] * scales, self._grouped(scaled))
+        return self._grouped(gaussian_likeness(scaled, scaled)), across
+
+    def _compare(self, weights: Tensor, within: Tensor, across: Tensor, step: int | str) -> Comparison:
+        own = weights @ within
+        beliefs = self.knowledge.setdefault(f"beliefs_{step}", weights)
+        overlaps = self.knowledge.setdefault(f"overlaps_{step}", (own * weights)[:, :, 0].sum(2))
+        return Comparison(densities(beliefs, across), own, weights[:, :, :1], overlaps, self.votes)
+
+    def _publish_prototypes(self, weights: Tensor, embeddings: Tensor, step: int | str) -> tuple[Tensor, Tensor]:
+        own = prototypes(weights, embeddings)
+        return own, self.knowledge.setdefault(f"prototypes_{step}", own)

@@ -4,6 +4,8 @@ Superpixels and words work on small whole numbers. Float32 holds their products 
 results do not depend on the device, the batch, TF32 or the order of additions.
 """
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -114,7 +116,7 @@ def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
     bounds = firsts[::step].tolist()
     entries = torch.arange(len(row), device=rows.device)
     overlaps = []
-    for block, (start, stop) in enumerate(zip(bounds, bounds[1:])):
+    for block, (start, stop) in enumerate(pairwise(bounds)):
         terms = inverse_columns.index_select(0, source[start:stop]).add_(inverse_rows[start:stop]).reciprocal_()
         offsets = firsts[block * step : (block + 1) * step] - start
         overlaps.append(F.embedding_bag(entries[: stop - start], terms, offsets, mode="sum"))

@@ -1,5 +1,6 @@
 """The weight-free method."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -102,18 +103,17 @@ def object_prior(image: ndarray) -> ndarray:
     return expit(smooth @ unary)[labels] * _shows_something(image)
 
 
-def colour_evidence(
-    densities: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray
-) -> tuple[ndarray, float]:
-    """For one image: (K, 2, R) and (2, R) densities, its (R,) object, (K,) overlaps and votes -> (5, R), match."""
-    match = votes @ (densities[:, 0] @ objects / np.sqrt(overlaps * (own[0] @ objects)))
-    floors = np.array([[0.004], [0.02]])
-    in_every = np.tensordot(votes, np.log(densities + floors), 1)
+def object_match(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray) -> float:
+    """For one image: (K, 2, R) and (2, R) densities, its (R,) object, and the (K,) exemplars' overlaps and votes."""
+    return votes @ (theirs[:, 0] @ objects / np.sqrt(overlaps * (own[0] @ objects)))
+
+
+def colour_evidence(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray) -> ndarray:
+    floors, match = np.array([[0.004], [0.02]]), object_match(theirs, own, objects, overlaps, votes)
+    in_every = np.tensordot(votes, np.log(theirs + floors), 1)
     in_objects, in_backgrounds = in_every - (in_every @ objects)[:, None]
-    in_any = np.subtract(*np.log(np.tensordot(votes, densities, 1) + floors))
-    return np.stack(
-        [in_objects, in_backgrounds, 2 * match * in_objects, in_any, np.subtract(*np.log(own + 0.02))]
-    ), match
+    in_any = np.subtract(*np.log(np.tensordot(votes, theirs, 1) + floors))
+    return np.stack([in_objects, in_backgrounds, 2 * match * in_objects, in_any, np.subtract(*np.log(own + 0.02))])
 
 
 def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[float]]:
@@ -124,26 +124,30 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
     area, usable = np.array([one.area for one in regions]), np.array([_shows_something(image) for image in images])
     votes = usable[:exemplars] * (1 - np.eye(len(images), exemplars))
     votes /= np.maximum(votes.sum(1, keepdims=True), 1)
-    match = np.zeros(len(images))
 
-    def density(weights: ndarray, of: int, at: int) -> ndarray:
-        return weights[of] @ likeness(regions[of].features, regions[at].features, APPEARANCE.match_scales)
-
-    for *coefficients, constant in np.reshape(APPEARANCE.rounds, (-1, 8)):
+    def compare(scales: tuple[float, ...]) -> list[tuple[ndarray, ndarray, ndarray, ndarray, ndarray]]:
+        """The arguments of `object_match` for each image, under the present beliefs."""
         weights = expit(np.clip(np.stack([logits, -logits], 1), -20, 20)) * area[:, None]
         weights /= weights.sum(2, keepdims=True)
-        own = np.array([density(weights, index, index) for index in range(len(images))])
-        overlaps = (own * weights)[:exemplars, 0].sum(1)
-        for index, unary in enumerate(unaries):
-            densities = np.array([density(weights, exemplar, index) for exemplar in range(exemplars)])
-            evidence, match[index] = colour_evidence(densities, own[index], weights[index, 0], overlaps, votes[index])
-            size = np.full(len(unary), np.log(expit(logits[index]) @ area[index] + 1e-3))
-            logits[index] = smoothers[index] @ (np.dot(coefficients, [*evidence, size, unary]) + constant)
 
-    voters = usable[:exemplars].sum()
-    typical, shared = (match * usable)[:exemplars].sum() / max(voters, 1), usable * (voters > 1)
-    slope, share, floor, pair_floor = APPEARANCE.presence
-    present = slope * np.log((match + 1e-3) / (share * typical + floor + pair_floor / max(voters - 1, 1)))
+        def density(of: int, at: int) -> ndarray:
+            return weights[of] @ likeness(regions[of].features, regions[at].features, scales)
+
+        own = np.array([density(index, index) for index in range(len(images))])
+        theirs = [np.array([density(of, at) for of in range(exemplars)]) for at in range(len(images))]
+        return list(zip(theirs, own, weights[:, 0], repeat((own * weights)[:exemplars, 0].sum(1)), votes))
+
+    for *coefficients, constant in np.reshape(APPEARANCE.rounds, (-1, 8)):
+        for index, comparison in enumerate(compare(APPEARANCE.match_scales)):
+            size = np.full(logits.shape[1], np.log(expit(logits[index]) @ area[index] + 1e-3))
+            terms = [*colour_evidence(*comparison), size, unaries[index]]
+            logits[index] = smoothers[index] @ (np.dot(coefficients, terms) + constant)
+
+    match = np.array([object_match(*comparison) for comparison in compare(APPEARANCE.presence_scales)])
+    voters, shared = max(usable[:exemplars].sum(), 2), usable * (usable[:exemplars].sum() > 1)
+    slope, share, floor, pair_floor = np.abs(APPEARANCE.presence)
+    bar = share * (match * usable)[:exemplars].sum() / voters + (floor + pair_floor / (voters - 1)) / 10
+    present = slope * np.log((match + 1e-3) / bar)
     logits += np.maximum(1 - logits.max(1, keepdims=True), 0)
     maps = expit(2.5 * logits) * (shared * (0.1 + 0.9 * np.clip(4 * present, 0, 1)))[:, None]
     return [values[where] for values, where in zip(maps, labels)], list(expit(present) * shared)
