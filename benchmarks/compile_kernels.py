@@ -29,6 +29,7 @@ def default_calls(batch, side):
         yield "lloyd", (zeros(batch, 8 * side, words.shape[2]), words, 1)
         yield "count_words", (zeros(batch, channels, side, side), words, labels, 256, patch)
     yield "chi_square_affinity", (torch.zeros(batch, side, 100), torch.zeros(batch, 80, 100), 3.0)
+    yield "promote_peaks", (plane,)
     yield "relax_cut", (plane, plane, plane, 1, 0.1)
 
 

@@ -39,6 +39,7 @@ KERNEL_OPERATIONS = {
     "lloyd": lambda samples, starts, iterations: 2 * samples.numel() * starts.shape[1] * iterations,
     "count_words": lambda images, words, *_: 2 * images[0, 0].numel() * words.numel(),
     "chi_square_affinity": lambda rows, columns, _: 5 * rows.numel() * columns.shape[1],
+    "promote_peaks": lambda maps: 20 * maps.numel(),
     "relax_cut": lambda gain, right, down, iterations, _: 30 * gain.numel() * iterations,
     "linalg_cholesky_ex": lambda matrices: matrices.numel() * matrices.shape[1] // 3,
 }

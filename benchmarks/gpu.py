@@ -54,14 +54,14 @@ class KernelCalls(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if func.namespace == "cosal":
-            self.calls[func, tuple(args[1].shape[1:]), args[0].shape[-1]] = args
+            self.calls[func, tuple(tuple(one.shape[1:]) for one in args[:2] if torch.is_tensor(one))] = args
         return func(*args, **(kwargs or {}))
 
 
 def kernels(device, pairs):
     with KernelCalls() as recorder:
         ct.CoSaliency("paper")(scenes(min(pairs, 64), 2, 200).to(device)).masks()
-    for (operator, shape, _), arguments in recorder.calls.items():
+    for (operator, shape), arguments in recorder.calls.items():
         name = operator.overloadpacket.__name__
         kernel, torch_version = (
             seconds(partial(call, *arguments), device) for call in (operator, getattr(plain, name))

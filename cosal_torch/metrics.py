@@ -38,14 +38,14 @@ def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 def _count_levels(levels: Tensor, masks: Tensor) -> Tensor:
     """-> (B, 4, 2, 256) pixels by quadrant around the mask's centroid, by background or object, and by level."""
-    beyond = []
-    for profile in masks.sum(2), masks.sum(1):
+    filled, beyond = masks.view(torch.uint8), []
+    for profile in filled.sum(2, dtype=torch.int32), filled.sum(1, dtype=torch.int32):
         position = torch.arange(profile.shape[1], device=masks.device)
         centroid = _ratio((profile * position).sum(1).double(), profile.sum(1)).round()
-        beyond.append((position > centroid[:, None]).short())
-    bins = (beyond[0][:, :, None] * 1024 + beyond[1][:, None] * 512).add_(masks, alpha=256).add_(levels).flatten(1)
-    counts = torch.zeros(len(masks), 2048, dtype=torch.int64, device=masks.device)
-    return counts.scatter_add_(1, bins.long(), counts.new_ones(1).expand_as(bins)).view(-1, 4, 2, 256)
+        beyond.append((position > centroid[:, None]).int())
+    first_bin = torch.arange(len(masks), device=masks.device, dtype=torch.int32)[:, None] * 2048
+    bins = ((first_bin + beyond[0] * 1024)[:, :, None] + beyond[1][:, None] * 512).add_(filled, alpha=256).add_(levels)
+    return bins.flatten().bincount(minlength=len(masks) * 2048).view(-1, 4, 2, 256)
 
 
 def _moments(counts: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

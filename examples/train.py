@@ -18,7 +18,9 @@ def main(folder):
     loader = DataLoader(dataset, batch_size=32, shuffle=True, num_workers=2, persistent_workers=True)
     classes = len(dataset.classes)
     mix = SaliencyMix(classes)
-    model = nn.Sequential(nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, classes))
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 5, 2), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, classes)
+    )
     optimiser = torch.optim.Adam(model.to(device).parameters(), 1e-2)
 
     for epoch in range(5):

@@ -55,6 +55,8 @@ CASES = [
     ("count_words", word_count, (9, 1, 1, 1, 1, 256)),
     ("chi_square_affinity", lambda: (histograms(33, 37), histograms(70, 37), 4.0), ()),
     ("chi_square_affinity", lambda: (histograms(1, 1), histograms(1, 1), 1.0), ()),
+    ("promote_peaks", lambda: (torch.rand(3, 37, 41) * torch.tensor([1, 9, 1e-6])[:, None, None],), ()),
+    ("promote_peaks", lambda: (levels(2, 1, 9, top=4).float(),), ()),
     ("relax_cut", cut, (19, 31)),
     ("relax_cut", cut, (1, 5)),
     ("relax_cut", cut, (5, 1)),

@@ -58,9 +58,10 @@ class Job:
         dataset = GroupList([[entry.path for entry in task.entries] for task in tasks], size=self.analysis.size)
         dataset.least_images = 2 if self.analysis.grouped else 1
         sampler = GroupBatchSampler(dataset, _BATCH_IMAGES[device.type])
-        threads = torch.get_num_threads()
-        if workers is None:  # on the CPU, computing already takes every core
-            workers = min(threads // 2, len(sampler) - 1) if device.type == "cuda" else 0
+        # Half the cores write. The other half decode for a GPU, or else compute.
+        threads = torch.get_num_threads() // 2
+        if workers is None:
+            workers = min(threads, len(sampler) - 1) if device.type == "cuda" else 0
         loader = DataLoader(
             dataset, batch_sampler=sampler, collate_fn=collate, num_workers=workers, pin_memory=device.type == "cuda"
         )

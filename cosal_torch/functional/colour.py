@@ -9,13 +9,13 @@ from cosal_torch.functional.constants import constant, vector
 _HALF = 0.501  # just past a half, so that float32 and float64 round an exact tie the same way
 
 
-def round_to_uint8(levels: Tensor) -> Tensor:
-    """Floats in 0..255 to the nearest uint8, halves upward."""
-    return (levels + _HALF).clamp_(0, 255).to(torch.uint8)
+def round_to_uint8(levels: Tensor, scale: float = 1.0) -> Tensor:
+    """Floats that lie in 0..255 once scaled, to the nearest uint8, halves upward."""
+    return torch.add(vector(levels, _HALF)[0], levels, alpha=scale).clamp_(0, 255).to(torch.uint8)
 
 
 def to_uint8(images: Tensor) -> Tensor:
-    return images if images.dtype == torch.uint8 else round_to_uint8(images.float() * 255)
+    return images if images.dtype == torch.uint8 else round_to_uint8(images.float(), 255)
 
 
 def to_float(images: Tensor) -> Tensor:

@@ -43,19 +43,29 @@ def mirror(planes: Tensor, margin: int) -> Tensor:
     return planes[:, :, rows[:, None], columns]
 
 
-def _gaussian_matrix(source: int, target: int, sigma: float) -> Tensor:
+def _filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
     centres = (torch.arange(target, dtype=torch.float64) + 0.5) * source / target - 0.5
-    offsets = (torch.arange(source) - centres[:, None]) / sigma
-    weights = torch.exp(-0.5 * offsets**2) * (offsets.abs() <= 4)
+    offsets = (torch.arange(source) - centres[:, None]).abs()
+    if sigma is None:
+        weights = (1 - offsets / max(source / target, 1)).relu()
+    else:
+        weights = torch.exp(-0.5 * (offsets / sigma) ** 2) * (offsets <= 4 * sigma)
     return (weights / weights.sum(1, keepdim=True)).float()
+
+
+def _filter(planes: Tensor, size: tuple[int, int], sigma: float | None) -> Tensor:
+    across = planes @ constant(_filter_matrix, planes, planes.shape[-1], size[1], sigma).T
+    return constant(_filter_matrix, planes, planes.shape[-2], size[0], sigma) @ across
+
+
+def resample(planes: Tensor, size: tuple[int, int]) -> Tensor:
+    """`resize` for many small planes, over which CUDA's interpolation would loop in each thread."""
+    return planes if planes.shape[-2:] == size else _filter(planes, size, None)
 
 
 def gaussian_blur(planes: Tensor, sigma: float, size: tuple[int, int] | None = None) -> Tensor:
     """Blur (..., H, W), optionally sampling the result at another size. Weights are renormalised at borders."""
-    height, width = planes.shape[-2:]
-    rows, columns = size or (height, width)
-    across = planes @ constant(_gaussian_matrix, planes, width, columns, sigma).T
-    return constant(_gaussian_matrix, planes, height, rows, sigma) @ across
+    return _filter(planes, size or (planes.shape[-2], planes.shape[-1]), sigma)
 
 
 def stretch(maps: Tensor, flat: float = 1e-5, dims: tuple[int, ...] = (-2, -1)) -> Tensor:

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch import ops
 from cosal_torch.functional.colour import to_float
 from cosal_torch.functional.constants import constant
-from cosal_torch.functional.filters import gaussian_blur, mirror, resize, stretch
+from cosal_torch.functional.filters import gaussian_blur, mirror, resample, resize, stretch
 
 _SIDE = 128  # scales 2 to 8 of a 512-pixel image are 128 down to 2 pixels
 _MAP_SIZE = (32, 32)
@@ -42,14 +43,7 @@ def gabor_energy(intensity: Tensor) -> Tensor:
 
 def promote_peaks(maps: Tensor) -> Tensor:
     """Itti's N(.): stretch each (H, W) map, then scale it by (1 - mean of its other local maxima) squared."""
-    maps = stretch(maps, 1e-4)
-    padded = F.pad(maps, (1, 1, 1, 1))
-    rows = torch.maximum(torch.maximum(padded[..., :-2, :], padded[..., 2:, :]), padded[..., 1:-1, :])
-    around = torch.maximum(torch.maximum(rows[..., :-2], rows[..., 2:]), rows[..., 1:-1])
-    # The margins keep rounding from deciding which pixels of a plateau count.
-    peaks = ((maps >= around - 1e-5) & (maps > 0.03) & (maps < 0.999)).float()
-    mean = (maps * peaks).sum((-2, -1), keepdim=True) / peaks.sum((-2, -1), keepdim=True).clamp(min=1)
-    return maps * (1 - mean).square()
+    return ops.promote_peaks(maps.reshape(-1, *maps.shape[-2:])).view(maps.shape)
 
 
 def centre_surround(pyramid: list[Tensor]) -> Tensor:
@@ -57,8 +51,8 @@ def centre_surround(pyramid: list[Tensor]) -> Tensor:
     total = []
     for level, centre in enumerate(pyramid[:3]):
         size = (centre.shape[2], centre.shape[3])
-        contrasts = torch.stack([centre - resize(pyramid[level + gap], size) for gap in (3, 4)]).abs_()
-        total.append(resize(promote_peaks(contrasts).sum(0), _MAP_SIZE))
+        contrasts = torch.stack([centre - resample(pyramid[level + gap], size) for gap in (3, 4)]).abs_()
+        total.append(resample(promote_peaks(contrasts).sum(0), _MAP_SIZE))
     return total[0] + total[1] + total[2]
 
 

@@ -11,15 +11,19 @@ _SAMPLES = 512
 _ADDED_VARIANCE = (6 / 255) ** 2  # keeps a component of a single colour finite
 
 
-def _golden_fractions(count: int) -> Tensor:
-    return (torch.arange(count, dtype=torch.float64) * 0.6180339887498949 + 0.5) % 1
+def _scattered_order(count: int) -> Tensor:
+    return (torch.arange(count, dtype=torch.float64) * 0.6180339887498949 % 1).argsort()
 
 
 def sample_colours(images: Tensor, masks: Tensor) -> Tensor:
-    """(B, 3, H, W) images and (B, M, H, W) masks -> (B, M, 512, 3) colours spread evenly under each mask."""
-    running = masks.flatten(2).cumsum(2)
-    ranks = (constant(_golden_fractions, images, _SAMPLES) * running[..., -1:]).long()
-    pixels = torch.searchsorted(running, ranks, right=True).clamp_(max=running.shape[2] - 1)
+    """(B, 3, H, W) images and (B, M, H, W) masks -> (B, M, 512, 3) colours spread evenly under each mask.
+
+    They are the mask's first pixels in one fixed order, so a small change of mask changes few of them.
+    """
+    order = constant(_scattered_order, images, masks.shape[2] * masks.shape[3])
+    running = masks.flatten(2)[..., order].cumsum(2)
+    ranks = torch.arange(_SAMPLES, device=images.device) % running[..., -1:].clamp(min=1)
+    pixels = order[torch.searchsorted(running, ranks, right=True).clamp_(max=len(order) - 1)]
     return images.flatten(2).mT.gather(1, pixels.flatten(1)[..., None].expand(-1, -1, 3)).view(*pixels.shape, 3)
 
 
@@ -52,5 +56,5 @@ def colour_log_likelihood(images: Tensor, masks: Tensor) -> Tensor:
     coefficients = torch.cat([-squares / 2, -crossed, linear], 2).view(len(images), -1, 9)
     colours = images.flatten(2) / 255 - 0.5
     terms = torch.cat([colours * colours, colours * colours.roll(1, 1), colours], 1)
-    densities = torch.baddbmm(offset.clamp(min=-1e9).view(len(images), -1, 1), coefficients, terms)
+    densities = (coefficients @ terms).add_(offset.view(len(images), -1, 1))
     return densities.unflatten(1, (masks.shape[1], -1)).amax(2).view(masks.shape)

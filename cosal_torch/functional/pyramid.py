@@ -9,7 +9,7 @@ from torch import Tensor
 from cosal_torch.functional.constants import vector
 from cosal_torch.functional.slic import adjacency, region_sums, superpixels
 
-_KEPT_PER_ROUND = 0.75  # a round can at most halve the regions; gentler rounds stay closer to merging one by one
+_KEPT_PER_ROUND = 0.7  # a round can at most halve the regions; gentler rounds stay closer to merging one by one
 _POSITION_WEIGHT = 32.0  # the Lab distance that the image's side counts for
 
 
@@ -54,8 +54,9 @@ def region_pyramid(lab: Tensor, sizes: tuple[int, ...] = (1, 40, 100, 200)) -> R
     parent = torch.arange(count, device=lab.device).expand(batch, -1)
     parents: list[Tensor] = []
     for size in reversed(sizes):
-        while 1 < size < count:
-            count = max(size, math.floor(count * _KEPT_PER_ROUND))
+        rounds = math.ceil(math.log(size / count, _KEPT_PER_ROUND)) if size > 1 else 0
+        for remaining in range(rounds, 0, -1):
+            count = round(count * (size / count) ** (1 / remaining))
             merged = merge_regions(sums, touching, count, max(lab.shape[2:]))
             parent, sums = merged.gather(1, parent), region_sums(sums, merged, count)
             links = region_sums(region_sums(touching.int(), merged, count).mT, merged, count)

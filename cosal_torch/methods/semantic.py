@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.chunks import in_chunks
 from cosal_torch.coefficients import SEMANTIC
 from cosal_torch.functional.embeddings import pool_patches
 from cosal_torch.functional.filters import resize_images
@@ -58,11 +59,11 @@ class Semantic(Appearance):
     def describe(self, images: Tensor) -> tuple[Tensor, Regions, Semantics]:
         side = max(2, round(self.size / 28)) * 16  # eight pixels to a patch: finer superpixels gained nothing
         labels, regions = describe_regions(resize_images(images, side))
-        features, attention = self._extract(images)
-        if attention is None:
+        features, *attended = in_chunks(self._extract, [images], images.device, self.cost)
+        if not attended:
             embeddings, focus = pool_patches(features, labels, SUPERPIXELS), prior_logits(regions)
         else:
-            relative = attention / attention.mean((1, 2), keepdim=True).clamp(min=1e-12)
+            relative = attended[0] / attended[0].mean((1, 2), keepdim=True).clamp(min=1e-12)
             pooled = pool_patches(torch.cat([features, (relative[:, None] + 0.05).log()], 1), labels, SUPERPIXELS)
             embeddings, focus = pooled[..., :-1], pooled[..., -1]
         return labels, regions, Semantics(F.normalize(embeddings, dim=2), focus)
@@ -70,10 +71,10 @@ class Semantic(Appearance):
     def refine(self, maps: Tensor, images: Tensor) -> Tensor:
         return guided_filter(maps, resize_images(images, maps.shape[1]), images)
 
-    def _extract(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _extract(self, images: Tensor) -> list[Tensor]:
         output = self.backbone(images / 255)
-        features, attention = output if isinstance(output, tuple) else (output, None)
+        features, *attention = output if isinstance(output, tuple) else (output,)
         if not isinstance(features, Tensor) or features.ndim != 4 or len(features) != len(images):
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise ValueError(f"the backbone must return ({len(images)}, D, h, w) features, got {got}")
-        return F.normalize(features.float(), dim=1), None if attention is None else attention.float()
+        return [F.normalize(features.float(), dim=1), *(one.float() for one in attention)]

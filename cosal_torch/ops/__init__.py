@@ -51,3 +51,4 @@ chi_square_affinity = _define(
     plain.chi_square_affinity, lambda rows, columns, theta: rows.new_empty((*rows.shape[:2], columns.shape[1]))
 )
 relax_cut = _define(plain.relax_cut, lambda gain, *_: _like(gain))
+promote_peaks = _define(plain.promote_peaks, _like)

@@ -21,7 +21,7 @@ def _first_largest(scores: Tensor) -> Tensor:
 
 def _nearest(vectors: Tensor, words: Tensor) -> Tensor:
     """(B, D, P) vectors and (B, K, D) words -> (B, P) index of the first nearest word."""
-    return _first_largest(torch.baddbmm(words.square().sum(2, keepdim=True), words, vectors, beta=-1, alpha=2))
+    return _first_largest((2 * words @ vectors).sub_(words.square().sum(2, keepdim=True)))
 
 
 def _rounded_mean(sums: Tensor, counts: Tensor) -> Tensor:
@@ -52,9 +52,7 @@ def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int) -> tu
     weighted = torch.cat([centres[..., :3], centres[..., 3:] * spatial_weight], 2)
     norms = (centres * weighted).sum(2, keepdim=True)[:, candidates].flatten(0, 1)
     tiles = pixels[:, :5].reshape(batch, 5, rows, tall, columns, wide).permute(0, 2, 4, 1, 3, 5)
-    scores = torch.baddbmm(
-        norms, weighted[:, candidates].flatten(0, 1), tiles.reshape(-1, 5, tall * wide), beta=-1, alpha=2
-    )
+    scores = (2 * weighted[:, candidates].flatten(0, 1) @ tiles.reshape(-1, 5, tall * wide)).sub_(norms)
     choice = _first_largest(scores).view(batch, rows * columns, -1)
     choice[:, :, tall // 2 * wide + wide // 2] = 4
 
@@ -122,6 +120,23 @@ def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
         overlaps.append(F.embedding_bag(entries[: stop - start], terms, offsets, mode="sum"))
     overlap = torch.cat(overlaps)[: len(flat)].view(batch, count, -1)
     return overlap.mul_(4).sub_(rows.sum(2)[:, :, None]).sub_(columns.sum(2)[:, None]).mul_(theta).exp_()
+
+
+def promote_peaks(maps: Tensor) -> Tensor:
+    """Stretch each of (B, H, W) float32 maps, then scale it by (1 - the mean of its other local maxima) squared.
+
+    The margins keep rounding from deciding what is flat, and which pixels of a plateau count.
+    """
+    levels = maps - maps.amin((1, 2), keepdim=True)
+    span = levels.amax((1, 2), keepdim=True)
+    levels = levels.mul_(torch.where(span > 1e-4, 1 / span, 0))
+    padded = F.pad(levels, (1, 1, 1, 1))
+    rows = torch.maximum(padded[:, :-2], padded[:, 2:]).clamp_(min=padded[:, 1:-1])
+    around = torch.maximum(rows[..., :-2], rows[..., 2:]).clamp_(min=rows[..., 1:-1])
+    # Comparing in place keeps floats, which the CPU handles several times faster than bools.
+    peaks = around.sub_(1e-5).clamp_(min=0.03).le_(levels).mul_(levels.clone().lt_(0.999))
+    count = peaks.sum((1, 2), keepdim=True).clamp(min=1)
+    return levels.mul_((1 - peaks.mul_(levels).sum((1, 2), keepdim=True) / count).square()).contiguous()
 
 
 def relax_cut(gain: Tensor, right: Tensor, down: Tensor, iterations: int, step: float) -> Tensor:

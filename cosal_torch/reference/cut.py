@@ -32,7 +32,8 @@ def graph_cut(gain: ndarray, weights: ndarray) -> ndarray:
 
 
 def colour_log_likelihood(image: ndarray, mask: ndarray) -> ndarray:
-    samples = image[mask][((np.arange(512) * 0.6180339887498949 + 0.5) % 1 * mask.sum()).astype(int)]
+    order = (np.arange(mask.size) * 0.6180339887498949 % 1).argsort()
+    samples = image.reshape(-1, 3)[np.resize(order[mask.ravel()[order]], 512)]
     component = nearest(samples, kmeans(samples, 10, 3))
     densities = []
     for members in (samples[component == index] / 255 for index in np.unique(component)):

@@ -65,7 +65,9 @@ def region_pyramid(lab: ndarray, sizes: tuple[int, ...] = (1, 40, 100, 200)) -> 
     """-> (H, W) labels for each size."""
     labels, levels = superpixels(lab), []
     for size in reversed(sizes):
-        while 1 < size <= labels.max():
-            labels = merge_regions(lab, labels, max(size, int((labels.max() + 1) * 0.75)))
+        rounds = int(np.ceil(np.log(size / (labels.max() + 1)) / np.log(0.7))) if size > 1 else 0
+        for remaining in range(rounds, 0, -1):
+            count = labels.max() + 1
+            labels = merge_regions(lab, labels, round(count * (size / count) ** (1 / remaining)))
         levels.append(labels * (size > 1))
     return levels[::-1]

@@ -5,7 +5,8 @@ Image and batch sizes are run-time arguments that are not specialised on, so a n
 
 from cosal_kernels.chi_square import chi_square_affinity
 from cosal_kernels.cut import relax_cut
+from cosal_kernels.peaks import promote_peaks
 from cosal_kernels.superpixels import assign_superpixels
 from cosal_kernels.words import count_words, lloyd
 
-__all__ = ["assign_superpixels", "chi_square_affinity", "count_words", "lloyd", "relax_cut"]
+__all__ = ["assign_superpixels", "chi_square_affinity", "count_words", "lloyd", "promote_peaks", "relax_cut"]
