@@ -21,7 +21,7 @@ from labelled import GROUP_SETS, flips, load_groups, strangers
 SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0}
 # Where a class has many colours, appearance cannot tell a stranger, and should not lower its bar for that.
 PRESENCE_WEIGHTS = {"imagepair": 2.0, "icoseg": 2.0, "msrc": 0.3, "pascal": 0.3}
-FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.05)}
+FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.25)}
 
 
 class Described(NamedTuple):
@@ -67,7 +67,7 @@ def map_losses(sets, flipped, flip_weight, coefficients, generator):
         unary, smooth = prior(*join(items[:2]), coefficients)
         yield 0.15 * map_loss(smooth(unary), items[:2])  # the prior is also used alone
     (joined, companions), side = generator.choice(flipped), generator.randrange(2)
-    logits = judge([joined, *companions[side]], coefficients)[:, 0]
+    logits = judge([joined, *companions[side][: generator.randint(1, 5)]], coefficients)[:, 0]
     other = joined.truth[1 - side] * joined.regions.area
     yield flip_weight * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
 

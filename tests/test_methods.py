@@ -14,13 +14,13 @@ from support import WEIGHT_FREE, gap, hwc, iou
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 
 
-@each_method
-def test_finds_the_common_object_at_each_size(photos, truths, device, method):
+@pytest.mark.parametrize(("method", "least_iou"), [("appearance", 0.9), ("paper", 0.6)])  # paper keeps the distractor
+def test_finds_the_common_object_at_each_size(photos, truths, device, method, least_iou):
     result = ct.cosaliency(photos[:3], method, device)
     for saliency, mask, truth in zip(result.maps, result.masks(), truths):
         assert (saliency.shape, saliency.dtype, saliency.device.type) == (truth.shape, torch.float32, device)
         assert 0 <= saliency.min() <= saliency.max() <= 1
-        assert iou(mask, truth) > 0.7
+        assert iou(mask, truth) > least_iou
     assert result.presence.shape == (3,)
     assert result.presence.min() > 0.5
 
