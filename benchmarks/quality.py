@@ -8,6 +8,7 @@ import torch
 from torchvision.ops import box_iou
 
 import cosal_torch as ct
+from collages import collages
 from cosal_torch import functional, metrics
 from cosal_torch.data import GroupFolder
 from cosal_torch.functional.crops import whole_pixel_boxes
@@ -53,8 +54,9 @@ def flat(groups):
 
 
 def group_sets(data, method):
-    for name in GROUP_SETS:
-        groups = load_groups(data, name)
+    sets = {name: load_groups(data, name) for name in GROUP_SETS}
+    sets["collages"] = list(collages(sets["imagepair"], 60, seed=2))
+    for name, groups in sets.items():
         results = [run(group, method) for group in groups]
         row = {"set": name, **headline(flat(result.maps for result in results), flat(groups))}
         yield row | {"mask_iou": figures(flat(result.masks() for result in results), flat(groups))["iou"]}
@@ -133,8 +135,10 @@ def cut_quality(data):
     for method in "paper", "appearance":
         results, equal = [run(group, method, device="cpu") for group in groups], []
         for images, maps, finish in (result.working for result in results):
-            for image, saliency, mask in zip(images, maps, functional.cosegment(images, maps, finish.threshold)):
-                exact = cut.cosegment(image.permute(1, 2, 0).numpy(), saliency.double().numpy(), finish.threshold)
+            for image, saliency, threshold, mask in zip(
+                images, maps, finish.thresholds(maps), *finish.cut(images, maps)
+            ):
+                exact = cut.cosegment(image.permute(1, 2, 0).numpy(), saliency.double().numpy(), threshold.item())
                 equal.append((mask.numpy() == exact).mean())
         yield {
             "maps": method,

@@ -12,15 +12,16 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm, trange
 
+from collages import collages
 from cosal_torch.coefficients import Coefficients
 from cosal_torch.functional import Regions, region_means, resize, resize_images
 from cosal_torch.methods import create_method
 from cosal_torch.methods.consensus import Consensus, Semantics, prior
 from labelled import GROUP_SETS, flips, load_groups, strangers
 
-SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0}
+SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0, "collages": 0.8}
 # Where a class has many colours, appearance cannot tell a stranger, and should not lower its bar for that.
-PRESENCE_WEIGHTS = {"imagepair": 2.0, "icoseg": 2.0, "msrc": 0.3, "pascal": 0.3}
+PRESENCE_WEIGHTS = {"imagepair": 2.0, "icoseg": 2.0, "msrc": 0.3, "pascal": 0.3, "collages": 0.5}
 FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.25)}
 
 
@@ -112,6 +113,8 @@ def main():
     flip_set, flip_weight = FLIP_SET[arguments.method]
 
     examples = {name: load_groups(arguments.data, name) for name in GROUP_SETS}
+    is_semantic = arguments.method == "semantic"  # to which all flat shapes are one kind of object
+    examples["collages"] = list(collages(examples["imagepair"], 80 if is_semantic else 300, 1, not is_semantic))
     sets = {
         name: [[describe(method, image, mask[None]) for image, mask in group] for group in groups]
         for name, groups in tqdm(examples.items(), desc="describing", disable=None)

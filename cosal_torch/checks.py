@@ -5,24 +5,32 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
 MAX_PIXELS = 160_000_000
 MAX_GROUP_SIZE = 20_000
+_OVERSHOOT = 0.15  # how far a bicubic resize can carry floats outside [0, 1]
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 
 
 def in_float32(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
-    """Run without gradients or autocast: the exact integer arithmetic and the FFT need float32."""
+    """Run without gradients, autocast or another default dtype: exact sums and the FFT need float32."""
 
     @wraps(function)
     def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return function(*arguments, **options)
+            if (default := torch.get_default_dtype()) == torch.float32:
+                return function(*arguments, **options)
+            torch.set_default_dtype(torch.float32)
+            try:
+                return function(*arguments, **options)
+            finally:
+                torch.set_default_dtype(default)
 
     return wrapper
 
@@ -44,8 +52,8 @@ def check_values(tensor: Tensor, name: str) -> None:
     low, high = torch.stack(tensor.detach().aminmax()).tolist()
     if not math.isfinite(low + high):
         raise ValueError(f"{name} hold NaN or infinity")
-    if low < -0.01 or high > 1.01:  # a resize may overshoot a little
-        advice = "undo any mean and std normalisation" if low < -0.01 else "divide 0..255 values by 255"
+    if low < -_OVERSHOOT or high > 1 + _OVERSHOOT:
+        advice = "undo any mean and std normalisation" if low < -_OVERSHOOT else "divide 0..255 values by 255"
         raise ValueError(f"float {name} must lie in [0, 1], got {low:.3g} to {high:.3g}: {advice}")
 
 
@@ -91,7 +99,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def check_number(name: str, value: float, low: float, high: float = math.inf, *, whole: bool = False) -> None:
-    kind = int if whole else (int, float)
+    kind = (int, np.integer) if whole else (int, float, np.integer, np.floating)
     if isinstance(value, bool) or not isinstance(value, kind) or not (low <= value <= high and math.isfinite(value)):
         span = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
         raise ValueError(f"{name} must be a {'whole ' * whole}number {span}, got {value!r}")

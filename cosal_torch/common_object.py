@@ -39,6 +39,11 @@ class CommonObject(nn.Module):
         for name, tensor in knowledge.items():
             self.knowledge.register_buffer(name, tensor)
 
+    @property
+    def size(self) -> int:
+        """The side of the square at which images are processed."""
+        return self.method.size
+
     def _knowledge_on(self, device: torch.device) -> Knowledge:
         return {name: tensor.to(device, torch.float32) for name, tensor in self.knowledge.named_buffers()}
 

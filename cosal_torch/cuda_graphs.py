@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cosal_torch.functional.constants import cached_constants
+
 _SHAPES_KEPT = 4  # each graph holds the memory of its whole pass
 
 
@@ -13,20 +15,24 @@ class _Capture(NamedTuple):
     graph: torch.cuda.CUDAGraph
     argument: Tensor
     outputs: Sequence[Tensor]
+    constants: list[Tensor]
 
 
+@torch.inference_mode(False)  # the buffers are written later, perhaps outside inference mode
+@torch.no_grad()
 def _capture(function: Callable[[Tensor], Sequence[Tensor]], example: Tensor) -> _Capture:
-    with torch.inference_mode(False), torch.no_grad():  # the buffer is written later, perhaps outside inference mode
-        argument = example.clone()
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    argument, stream, graph = example.clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         function(argument)  # compiles kernels, plans FFTs and copies constants, none of which can be captured
     torch.cuda.current_stream().wait_stream(stream)
+    # Cleared on both sides, cuBLAS's workspace lands in this graph's own pool, where no other graph can free it.
+    torch._C._cuda_clearCublasWorkspaces()
     # Thread-local mode leaves a DataLoader's pinning thread free to call CUDA meanwhile.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         outputs = function(argument)
-    return _Capture(graph, argument, outputs)
+    torch._C._cuda_clearCublasWorkspaces()
+    return _Capture(graph, argument, outputs, cached_constants())
 
 
 class GraphCache:

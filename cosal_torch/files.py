@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file so that it is either whole or absent, and recognising one."""
 
 import hashlib
 import os
@@ -19,3 +19,11 @@ def written_atomically(path: Path, mode: str = "wb", **options: Any) -> Iterator
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def begins_with(path: Path, text: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(text)) == text.encode()
+    except OSError:
+        return False

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cosal_torch.checks import check_maps
 from cosal_torch.functional.colour import to_uint8
+from cosal_torch.functional.constants import constant
 
 _BETA_SQUARED = 0.3
 _EPSILON = torch.finfo(torch.float64).eps
@@ -30,6 +31,11 @@ class Scores(NamedTuple):
     recall_curve: Tensor
     f_curve: Tensor
     e_curve: Tensor
+
+
+def _level_values() -> Tensor:
+    """Made on the host: CUDA divides by multiplying with the reciprocal, whose last bit moves levels between bins."""
+    return torch.arange(256, dtype=torch.float64) / 255
 
 
 def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
@@ -97,10 +103,10 @@ def score(maps: Tensor, masks: Tensor) -> Scores:
     counts = _count_levels(levels, masks).double()
     by_label = counts.sum(1)
 
-    table = torch.arange(256, device=maps.device, dtype=torch.float64) / 255
+    table = constant(_level_values, maps)
     low, high = table[levels.amin((1, 2)).long(), None], table[levels.amax((1, 2)).long(), None]
     values = torch.where(high > low, (table - low) / (high - low), table).clamp(0, 1)
-    adaptive = (2 * (by_label.sum(1) * values).sum(1, keepdim=True) / pixels).clamp(max=1)
+    adaptive = (2 * (by_label.sum(1) * values).sum(1, keepdim=True) / counts.sum((1, 2, 3))[:, None]).clamp(max=1)
 
     # Columns 0 to 255 are the curve's thresholds, then come the adaptive one and one half.
     curve = (values * 255).floor()[:, :, None] >= torch.arange(256, device=maps.device)

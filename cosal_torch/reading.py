@@ -18,7 +18,8 @@ from cosal_torch.threads import map_in_threads
 Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "PPM")
+_HIGHEST_CLASS = 32
 _BACKDROP = 128  # shows through transparency; white or black would swallow objects of that colour
 
 
@@ -63,7 +64,9 @@ def _from_pil(image: Image.Image) -> Tensor:
     check_pixel_count(image.height, image.width)
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+    if image.mode.startswith("I") and (
+        image.mode != "I" or np.asarray(image).max() > 255
+    ):  # 16-bit grey, which `convert` would clip
         grey = np.asarray(image).clip(0, 65535).astype(np.uint16)
         opaque = [(grey != image.info["transparency"]) * np.uint16(65535)] if "transparency" in image.info else []
         return _from_array(np.dstack([grey, *opaque]))
@@ -147,6 +150,12 @@ def read_all_shrunk(sources: Sequence[Source], side: int) -> tuple[Tensor, list[
     return shrunk, sizes
 
 
+def read_colour_profile(path: str) -> bytes | None:
+    """The ICC profile that describes the RGB values which `read_channels` gives, if the file has one."""
+    with _opened(path) as image:
+        return image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None
+
+
 def read_mask(source: Source) -> Tensor:
     """-> (H, W) bool, from labels as 0/1 or 0/255, in 1-bit, palette, grey or colour, antialiased or not."""
     if isinstance(source, str | os.PathLike):
@@ -165,5 +174,8 @@ def read_mask(source: Source) -> Tensor:
         # A mask drawn in one colour on a clear layer is all in its alpha.
         levels = (alpha if alpha.min() == 0 and not colour[alpha > 0].any() else colour * alpha // 255)[None]
     level = levels.amax(0)
+    classes, void = (level > 0) & (level <= _HIGHEST_CLASS), level == 255
+    if classes.sum() > void.sum() and (classes | void | (level == 0)).all():  # class numbers, as in PASCAL VOC
+        return classes
     # Just above half the peak, which is the field's "above 128" for 0/255 and suits any other pair of labels.
     return level * 255 > level.max() * 128

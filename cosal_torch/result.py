@@ -23,6 +23,14 @@ class Finish(NamedTuple):
     """The level at which a pixel is as likely object as not."""
     follows_edges: bool
     """Whether enlarged maps take the original's edges. Masks always do."""
+    has_grey_background: bool = False
+    """If so, the threshold rises to clear the map's mean."""
+
+    def cut(self, images: Tensor, maps: Tensor) -> list[Tensor]:
+        return [cosegment(images, maps, self.thresholds(maps))]
+
+    def thresholds(self, maps: Tensor) -> Tensor:
+        return (maps.mean((1, 2)) * (1.1 * self.has_grey_background)).clamp(self.threshold, 0.6)
 
 
 class Working(NamedTuple):
@@ -34,11 +42,8 @@ class Working(NamedTuple):
 
     @in_float32
     def masks(self, device: torch.device) -> Tensor:
-        def cut(images: Tensor, maps: Tensor) -> tuple[Tensor]:
-            return (cosegment(images, maps, self.finish.threshold),)
-
         flat = self.images.flatten(0, -4), self.maps.flatten(0, -3)
-        return in_chunks(cut, flat, device)[0].view(self.maps.shape) if len(flat[1]) else self.maps.bool()
+        return in_chunks(self.finish.cut, flat, device)[0].view(self.maps.shape) if len(flat[1]) else self.maps.bool()
 
 
 @in_float32

@@ -17,11 +17,11 @@ from cosal_torch.reading import read_image
 
 
 def _first_image(parts: list[Any]) -> Tensor:
-    """The sample's image as (3, H, W): the first that is marked as one, or else its first plain tensor."""
+    """The sample's image as (3, H, W): the first that is marked as one, or else the first tensor shaped like one."""
     marked = [part for part in parts if isinstance(part, tv_tensors.Image | Image.Image)]
-    images = marked or [part for part in parts if type(part) is Tensor]
+    images = marked or [part for part in parts if type(part) is Tensor and part.ndim >= 3]
     if not images:
-        raise TypeError("the sample holds no PIL image, tv_tensors.Image or plain tensor")
+        raise TypeError("the sample holds no PIL image, tv_tensors.Image or plain (C, H, W) tensor")
     image = images[0]
     if isinstance(image, Image.Image):
         image = image.copy()

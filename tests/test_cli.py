@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 import cosal_torch as ct
 from cosal_torch import methods
@@ -126,12 +126,13 @@ def assert_same_results(first, second):
 def test_finishes_after_a_kill(tree, tmp_path):
     for copy in range(20):
         shutil.copytree(tree / "kitten", tree / f"copy{copy}")
-    with subprocess.Popen([*COMMAND, "run", tree, "-o", tmp_path / "out"]) as process:
+    job = "run", tree, "--device", "cpu"  # a GPU could finish before the kill
+    with subprocess.Popen([*COMMAND, *job, "-o", tmp_path / "out"]) as process:
         while process.poll() is None and not change_times(tmp_path / "out"):
             time.sleep(0.01)
         process.kill()
-    assert 0 < len(rewritten(tmp_path / "out", "run", tree)) < 45
-    cosal("run", tree, "-o", tmp_path / "whole")
+    assert 0 < len(rewritten(tmp_path / "out", *job)) < 45
+    cosal(*job, "-o", tmp_path / "whole")
     assert_same_results(tmp_path / "out", tmp_path / "whole")
 
 
@@ -159,6 +160,24 @@ def test_nothing_of_the_users_is_overwritten(tree, tmp_path, capsys):
     assert cosal("run", tree, "-o", tmp_path / "other") == 2
     assert contents(tmp_path) == before
     assert capsys.readouterr().err.count("cosal: error") == 4
+
+
+def test_a_folder_that_cannot_be_listed_costs_only_itself(tree, tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("kitten"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert cosal("run", tree, "-o", tmp_path / "out") == 1
+    assert [row["status"][:6] for row in index_rows(tmp_path / "out").values()] == ["ok", "ok", "ok", "failed"]
+
+
+def test_crops_keep_their_colour_profile(photos, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(photos[0]).save(tmp_path / "photo.jpg", icc_profile=profile)
+    assert cosal("crop", tmp_path / "photo.jpg", "-o", tmp_path / "out") == 0
+    assert Image.open(tmp_path / "out/crops/photo.png").info["icc_profile"] == profile
 
 
 def test_the_report_puts_the_doubtful_first(tree, tmp_path, photos, monkeypatch):

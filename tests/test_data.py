@@ -1,10 +1,10 @@
 import pytest
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import cosal_torch as ct
-from cosal_torch.data import ClassPairs, GroupBatchSampler, GroupFolder, GroupList, collate, predict
+from cosal_torch.data import ClassPairs, GroupBatchSampler, GroupFolder, GroupList, SingleImages, collate, predict
 from support import EXAMPLES, gap, iou
 
 
@@ -28,6 +28,7 @@ def test_batches_are_packed_and_shared_between_ranks():
     dataset = GroupList([["x"] * length for length in (2, 3, 9, 2, 2, 2)])
     assert list(GroupBatchSampler(dataset, 5)) == [[0, 1], [2], [3, 4], [5]]
     assert len(GroupBatchSampler(dataset, 5)) == 4
+    assert list(GroupBatchSampler(Subset(dataset + dataset, [0, 8, 7]), 11)) == [[0, 1], [2]]
     shares = [GroupBatchSampler(dataset, 5, DistributedSampler(dataset, 2, rank)) for rank in (0, 1)]
     assert sorted(index for share in shares for batch in share for index in batch) == list(range(6))
 
@@ -46,6 +47,11 @@ def test_pairs_are_drawn_within_classes(working, truths):
     assert batches[0].masks.shape == (10, 128, 128)
     ((_, result),) = predict(ct.CoSaliency(), batches[1:])
     assert result.boxes().shape == (10, 4)
+
+
+def test_a_fitted_object_is_found_in_a_stream(photos):
+    cup, loader = ct.fit(photos[:2]), DataLoader(SingleImages(EXAMPLES / "images"), batch_size=2, collate_fn=collate)
+    assert gap(torch.cat([result.presence for _, result in predict(cup, loader)]), cup.find(photos).presence) < 1e-4
 
 
 def test_a_batch_with_nothing_readable_is_empty():

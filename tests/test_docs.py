@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from PIL import Image
+
 from support import EXAMPLES, ROOT, contents, cosal
 
 PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]

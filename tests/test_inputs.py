@@ -38,6 +38,8 @@ def saved_forms(image):
     return {
         "plain.BMP": (image, {}, image),
         "two words é猫.WebP": (image, {"lossless": True}, image),
+        "plain ppm.ppm": (image, {}, image),
+        "32-bit.tif": (grey.convert("I"), {}, grey),
         "grey.png": (grey, {}, grey),
         "grey alpha.png": (grey.convert("LA"), {}, grey),
         "palette.gif": (palette, {}, palette),
@@ -176,9 +178,10 @@ def test_clutter_and_the_output_folder_are_ignored(tree):
         (tree / name).write_text("not an image")
     (tree / "cup/loop").symlink_to(tree)
     assert ct.data.GroupFolder(tree).lengths == [3, 2]
-    for _ in range(2):
-        assert cosal("run", tree, "-o", tree / "out") == 0
-        assert len(index_rows(tree / "out")) == 5
+    for out in "out", "out", "other":
+        assert cosal("run", tree, "-o", tree / out) == 0
+        assert len(index_rows(tree / out)) == 5
+    assert cosal("run", *(tree / "cup").glob("*.*"), "-o", tree / "named") == 0
 
 
 def test_names_that_would_collide_keep_their_extension(photos, tmp_path):
@@ -304,6 +307,22 @@ def test_every_form_of_a_mask_is_the_same_mask(truths, tmp_path, capsys):
     assert "iou         1.0" in capsys.readouterr().out
     assert not read_mask(ones * 0).any()
     assert read_mask(ones * 0 + 255).all()
+
+
+def test_class_numbers_are_the_object_and_void_is_not():
+    labels = np.array([[0, 255, 1, 1, 2, 2]], np.uint8)
+    assert read_mask(labels).tolist() == [[False, False, True, True, True, True]]
+
+
+def test_bicubic_overshoot_and_another_default_dtype_do_no_harm(working):
+    enlarged = torch.nn.functional.interpolate(working[:2] / 255, scale_factor=1.5, mode="bicubic")
+    assert enlarged.min() < -0.02
+    expected = ct.CoSaliency()(enlarged.clamp(0, 1)[None]).masks()
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert torch.equal(ct.CoSaliency()(enlarged[None]).masks(), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def on_cuda(images):

@@ -137,6 +137,36 @@ def test_the_companions_decide_which_object_is_marked(working):
     assert with_kittens[:, 128:].mean() > 3 * with_kittens[:, :128].mean()
 
 
+def discs(*placed):
+    """A white image with discs of (channel, x, y, radius), and the mask of the last."""
+    image, (y, x) = np.full((200, 200, 3), 255, np.uint8), np.mgrid[:200, :200]
+    for channel, centre_x, centre_y, radius in placed:
+        inside = np.hypot(x - centre_x, y - centre_y) < radius
+        image[inside] = 30 + 190 * np.eye(3)[channel]
+    return image, torch.from_numpy(inside)
+
+
+@each_method
+@pytest.mark.parametrize(
+    "scenery",
+    [
+        ([(0, 70, 70, 30)], [(0, 120, 130, 30)]),
+        ([(0, 28, 100, 30)], [(0, 172, 80, 30)]),
+        ([(0, 70, 70, 6)], [(0, 120, 130, 6)]),
+        ([(2, 110, 110, 45), (0, 40, 40, 20)], [(1, 90, 110, 45), (0, 160, 40, 20)]),
+    ],
+    ids=["plain", "at the border", "tiny", "beside a larger distractor"],
+)
+def test_a_shared_plain_background_is_not_the_object(method, scenery):
+    images, truths = zip(*(discs(*placed) for placed in scenery))
+    assert min(map(iou, ct.cosaliency(images, method).masks(), truths)) > 0.7
+
+
+def test_faint_noise_is_no_object():
+    noise = (128 + 1.5 * torch.randn(1, 2, 3, 200, 200)).round().to(torch.uint8)
+    assert not ct.CoSaliency()(noise).maps.any()
+
+
 def test_working_memory_does_not_grow_with_the_group():
     model, groups = ct.CoSaliency(size=32, exemplars=4), scenes(1, 200, 32)
     small, large = (peak_bytes(lambda n=n: model(groups[:, :n]), torch.device("cpu")) for n in (20, 200))

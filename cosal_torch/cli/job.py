@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import torch
@@ -19,7 +19,7 @@ from cosal_torch.cli.analyses import ANALYSES, Analysis, Finding
 from cosal_torch.cli.layout import Entry, Group, find_groups
 from cosal_torch.cli.outputs import OutputFolder, Record, fingerprint, stamp
 from cosal_torch.cli.ranks import Rank
-from cosal_torch.data import Batch, GroupBatchSampler, GroupList, collate
+from cosal_torch.data import Batch, GroupBatchSampler, GroupList, SingleImages, collate
 from cosal_torch.data.inference import on_device
 from cosal_torch.threads import map_in_threads
 
@@ -55,8 +55,8 @@ class Job:
                 self.tally.counts["up to date"] += len(entries)
 
     def run(self, tasks: list[_Task], device: torch.device, workers: int | None, show_progress: bool) -> None:
-        dataset = GroupList([[entry.path for entry in task.entries] for task in tasks], size=self.analysis.size)
-        dataset.least_images = 2 if self.analysis.grouped else 1
+        paths, size = [[entry.path for entry in task.entries] for task in tasks], self.analysis.size
+        dataset = GroupList(paths, size=size) if self.analysis.grouped else SingleImages([*chain(*paths)], size=size)
         sampler = GroupBatchSampler(dataset, _BATCH_IMAGES[device.type])
         # Half the cores write. The other half decode for a GPU, or else compute.
         threads = torch.get_num_threads() // 2
@@ -120,7 +120,7 @@ class Job:
 
 def main(arguments: Namespace) -> int:
     started, rank, outputs = time.monotonic(), Rank.from_environment(), OutputFolder(arguments.output)
-    device = rank.device(arguments.device)
+    device = rank.claim_device(arguments.device)
     groups = list(find_groups(arguments.inputs, outputs.root))
     if not groups:
         raise ValueError(f"there are no images in {', '.join(map(str, arguments.inputs))}")

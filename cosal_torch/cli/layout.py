@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cosal_torch.data.folders import image_folders
+from cosal_torch.cli import index
+from cosal_torch.data.folders import image_folders, is_image_name
+from cosal_torch.files import begins_with
 
 
 class Entry(NamedTuple):
@@ -49,13 +51,20 @@ def find_groups(inputs: Sequence[Path], output: Path) -> Iterator[Group]:
             raise FileNotFoundError(f"there is no file or folder {path}")
         if output.exists() and path.samefile(output):
             raise ValueError(f"the output folder must not be the input folder itself; use {output / 'out'}")
-    paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in inputs))
+
+    def holds_outputs(folder: Path) -> bool:
+        return folder == real_output or begins_with(folder / index.NAME, index.OPENING)
+
+    real_output = output.resolve()
+    # A shell's * also names the text files and the like that lie among the images.
+    wanted = (path for path in inputs if is_image_name(path.name) or not path.suffix or path.is_dir())
+    paths = list(dict.fromkeys(Path(os.path.abspath(path)) for path in wanted))
     names = dict(zip(paths, _distinct_names(paths)))
     roots = [path for path in paths if path.is_dir()]
     folders = [
         (root / folder, (names[root] if len(paths) > 1 else Path()) / folder, files)
         for root in roots
-        for folder, files in image_folders(root, skip=output)
+        for folder, files in image_folders(root, skip=holds_outputs)
     ]
     taken = {part.as_posix().casefold() for _, name, _ in folders for part in (name, *name.parents)}
     if files := [path for path in paths if not path.is_dir()]:

@@ -12,7 +12,8 @@ from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from cosal_torch.cli.layout import Entry
-from cosal_torch.files import written_atomically
+from cosal_torch.files import begins_with, written_atomically
+from cosal_torch.reading import read_colour_profile
 
 _TEXT_KEY = "cosal_torch"
 _PNG_END = b"IEND\xaeB`\x82"
@@ -63,8 +64,9 @@ class OutputFolder(NamedTuple):
         text = PngImagePlugin.PngInfo()
         text.add_text(_TEXT_KEY, json.dumps(record))
         image = Image.fromarray((pixels.movedim(0, 2) if pixels.ndim == 3 else pixels).contiguous().numpy())
+        profile = read_colour_profile(entry.path) if pixels.ndim == 3 else None
         with written_atomically(self.path(kind, entry)) as file:
-            image.save(file, "PNG", pnginfo=text, compress_level=1, compress_type=zlib.Z_RLE)
+            image.save(file, "PNG", pnginfo=text, icc_profile=profile, compress_level=1, compress_type=zlib.Z_RLE)
 
     def discard(self, kind: str, entry: Entry) -> None:
         if self.record(kind, entry):
@@ -79,7 +81,5 @@ class OutputFolder(NamedTuple):
 
     def check_owns(self, name: str, opening: str) -> None:
         """Refuse to replace a text file that does not begin as ours do."""
-        if (path := self.root / name).exists():
-            with path.open("rb") as file:
-                if not opening.encode().startswith(file.read(len(opening))):
-                    raise FileExistsError(f"{path} was not written by cosal; choose another folder")
+        if (path := self.root / name).exists() and path.stat().st_size and not begins_with(path, opening):
+            raise FileExistsError(f"{path} was not written by cosal; choose another folder")

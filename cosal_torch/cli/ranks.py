@@ -21,10 +21,12 @@ class Rank(NamedTuple):
         launched = "TORCHELASTIC_RUN_ID" in os.environ  # other schedulers set RANK too, for jobs that are not shared
         return Rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if launched else Rank(0, 1)
 
-    def device(self, requested: str | None) -> torch.device:
+    def claim_device(self, requested: str | None) -> torch.device:
         device = resolve_device(requested)
         if self.total > 1 and device.type == "cuda" and device.index is None:
-            return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # or pinning memory would also start the first GPU
         return device
 
     def gather(self, value: _Value) -> list[_Value]:

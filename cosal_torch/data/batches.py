@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import Sampler
+from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
 from cosal_torch.checks import check_number
 from cosal_torch.reading import Size
@@ -73,16 +73,21 @@ def collate(batches: Sequence[Batch]) -> Batch:
     )
 
 
-class _HasLengths(Protocol):
-    lengths: list[int]
+def _group_lengths(dataset: Any) -> list[int]:
+    if isinstance(dataset, ConcatDataset):
+        return list(chain.from_iterable(map(_group_lengths, dataset.datasets)))
+    if isinstance(dataset, Subset):
+        lengths = _group_lengths(dataset.dataset)
+        return [lengths[index] for index in dataset.indices]
+    return dataset.lengths
 
 
 class GroupBatchSampler(Sampler[list[int]]):
     """Packs whole groups, in `sampler`'s order, into batches of up to `max_images`. A larger group goes alone."""
 
-    def __init__(self, dataset: _HasLengths, max_images: int = 256, sampler: Iterable[int] | None = None) -> None:
+    def __init__(self, dataset: Dataset[Batch], max_images: int = 256, sampler: Iterable[int] | None = None) -> None:
         check_number("max_images", max_images, 1, whole=True)
-        self.lengths, self.max_images = dataset.lengths, max_images
+        self.lengths, self.max_images = _group_lengths(dataset), max_images
         self.sampler = range(len(self.lengths)) if sampler is None else sampler
 
     def __iter__(self) -> Iterator[list[int]]:

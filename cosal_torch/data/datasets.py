@@ -18,6 +18,8 @@ from cosal_torch.functional.filters import resize
 from cosal_torch.reading import Size, Source, UnreadableImageError, read_mask, read_shrunk
 from cosal_torch.threads import map_in_threads
 
+_Folder = str | os.PathLike[str]
+
 
 class _Loaded(NamedTuple):
     member: Member
@@ -39,7 +41,7 @@ class GroupList(Dataset[Batch]):
         self, groups: Sequence[Sequence[Any]], masks: Sequence[Sequence[Any]] | None = None, *, size: int = 128
     ) -> None:
         check_number("size", size, 1, whole=True)
-        if any(isinstance(group, str) for group in groups):
+        if any(isinstance(group, str | os.PathLike) for group in groups):
             raise TypeError("groups must be lists of images, not single paths")
         self.groups, self.masks, self.size = groups, masks, size
         self.lengths = [len(group) for group in groups]
@@ -95,18 +97,34 @@ class GroupList(Dataset[Batch]):
         )
 
 
+def _folders_with_images(root: _Folder, masks: _Folder | None = None) -> list[tuple[Path, list[str]]]:
+    skipped = None if masks is None else Path(masks).resolve()
+    if folders := list(image_folders(Path(root), lambda folder: folder == skipped)):
+        return folders
+    raise ValueError(f"there are no images under {os.fspath(root)}")
+
+
+class SingleImages(GroupList):
+    """Each image of a list, or from a folder down, by itself: what a `CommonObject` takes."""
+
+    least_images = 1
+
+    def __init__(self, images: _Folder | Sequence[Source], *, size: int = 128) -> None:
+        if isinstance(images, str | os.PathLike):
+            images = [
+                str(Path(images, folder, name)) for folder, names in _folders_with_images(images) for name in names
+            ]
+        super().__init__([[image] for image in images], size=size)
+
+
 class GroupFolder(GroupList):
     """Each folder from `root` down that holds images is a group; `names` has their relative paths.
 
     `masks` is a tree of the same shape, in which a mask has its image's name with any extension.
     """
 
-    def __init__(
-        self, root: str | os.PathLike[str], masks: str | os.PathLike[str] | None = None, *, size: int = 128
-    ) -> None:
-        folders = list(image_folders(Path(root), skip=Path(masks) if masks else None))
-        if not folders:
-            raise ValueError(f"there are no images under {os.fspath(root)}")
+    def __init__(self, root: _Folder, masks: _Folder | None = None, *, size: int = 128) -> None:
+        folders = _folders_with_images(root, masks)
         if masks is not None and not os.path.isdir(masks):
             raise FileNotFoundError(f"there is no folder of masks at {os.fspath(masks)}")
         self.names = [folder.as_posix() for folder, _ in folders]
@@ -119,8 +137,8 @@ class ClassPairs(GroupList):
     """Pairs each image of a labelled dataset with another of its class; `groups` has the pairs of indices.
 
     Args:
-        dataset: yields images, or tuples that start with one. Where it has `ImageFolder`'s `samples` and no
-            transform, the files are read directly, which is faster and respects EXIF rotation.
+        dataset: yields images, or tuples that start with one. From an `ImageFolder` with no loader or
+            transform of its own, the files are read directly, which is faster and respects EXIF rotation.
         labels: one per item. The default is `dataset.targets`, or else each item's second field.
         masks: one per item.
         seed: decides the pairing. An image that is alone in its class is in no pair.
@@ -137,8 +155,8 @@ class ClassPairs(GroupList):
     ) -> None:
         labels = getattr(dataset, "targets", None) if labels is None else labels
         labels = [dataset[index][1] for index in range(len(dataset))] if labels is None else labels
-        if len(labels) != len(dataset):
-            raise ValueError(f"there must be a label for each of the {len(dataset)} items, got {len(labels)}")
+        if len(labels) != len(dataset) or (masks is not None and len(masks) != len(dataset)):
+            raise ValueError(f"there must be a label, and any mask, for each of the {len(dataset)} items")
         classes = defaultdict(list)
         for index, label in enumerate(labels):
             classes[label.item() if isinstance(label, Tensor) else label].append(index)
@@ -146,7 +164,8 @@ class ClassPairs(GroupList):
         rings = [generator.sample(indices, len(indices)) for indices in classes.values() if len(indices) > 1]
         pairs = sorted(pair for ring in rings for pair in zip(ring, ring[1:] + ring[:1]))
         self.dataset = dataset
-        self._has_files = hasattr(dataset, "samples") and getattr(dataset, "transform", None) is None
+        loader = getattr(getattr(dataset, "loader", None), "__module__", None)
+        self._has_files = loader == "torchvision.datasets.folder" and dataset.transform is None
         super().__init__(pairs, None if masks is None else [(masks[a], masks[b]) for a, b in pairs], size=size)
 
     def _path(self, entry: int) -> str | None:

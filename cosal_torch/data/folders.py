@@ -1,31 +1,34 @@
 """Finding the images in a tree of folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# HEIC cannot be read, but it is listed so that such photos are reported rather than passed over.
-_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
+_READABLE = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm")
+_UNREADABLE = (".heic", ".heif", ".jp2", ".jxl", ".tga")  # listed, so that they are reported rather than passed over
 
 
-def _raise(error: OSError) -> None:
-    raise error
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_READABLE + _UNREADABLE) and not name.startswith(".")
 
 
-def image_folders(root: Path, skip: Path | None = None) -> Iterator[tuple[Path, list[str]]]:
+def image_folders(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from `root` down that holds images, relative to it, with their sorted names.
 
-    Hidden files and folders are left out, and so is `skip`. Links are followed, except those that loop.
+    Hidden files and folders are left out, and so are folders whose real path `skip` accepts. Links are followed,
+    except those that loop. A folder that cannot be listed is given as a lone image, so that reading it fails by name.
     """
-    skipped = os.path.realpath(skip) if skip else None
-    for folder, subfolders, files in os.walk(root, onerror=_raise, followlinks=True):
+    os.scandir(root).close()
+    errors: list[OSError] = []
+    for folder, subfolders, files in os.walk(root, onerror=errors.append, followlinks=True):
         relative = Path(folder).relative_to(root)
-        if subfolders:
-            closed = {skipped, *(os.path.realpath(root / above) for above in (relative, *relative.parents))}
-            visible = (name for name in sorted(subfolders) if not name.startswith("."))
-            subfolders[:] = [name for name in visible if os.path.realpath(Path(folder, name)) not in closed]
-        if names := sorted(name for name in files if name.lower().endswith(_SUFFIXES) and not name.startswith(".")):
+        above = {(root / part).resolve() for part in (relative, *relative.parents)} if subfolders else set()
+        visible = {name: Path(folder, name).resolve() for name in sorted(subfolders) if not name.startswith(".")}
+        subfolders[:] = [name for name, real in visible.items() if real not in above and not skip(real)]
+        if names := sorted(filter(is_image_name, files)):
             yield relative, names
+    for closed in (Path(error.filename).relative_to(root) for error in errors):
+        yield closed.parent, [closed.name]
 
 
 def counterparts(names: list[str], folder: Path) -> list[Path]:
@@ -36,5 +39,5 @@ def counterparts(names: list[str], folder: Path) -> list[Path]:
     listed = (
         sorted(os.listdir(folder), key=lambda name: (name.lower().endswith(".png"), name)) if folder.is_dir() else []
     )
-    by_stem = {Path(name).stem: name for name in listed if name.lower().endswith(_SUFFIXES)}
+    by_stem = {Path(name).stem: name for name in listed if is_image_name(name)}
     return [folder / (by_stem.get(name) or by_stem.get(Path(name).stem) or f"{Path(name).stem}.png") for name in names]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from cosal_torch.common_object import CommonObject
 from cosal_torch.data.batches import Batch
 from cosal_torch.module import CoSaliency
 from cosal_torch.result import Result, Working
@@ -28,15 +29,15 @@ def on_device(loader: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
         yield moved
 
 
-def predict_batch(model: CoSaliency, batch: Batch) -> Result:
+def predict_batch(model: CoSaliency | CommonObject, batch: Batch) -> Result:
     """One result for all the batch's images. Its groups of equal length run together."""
     if batch.images.shape[-1] != model.size:
         raise ValueError(
             f"the dataset's size is {batch.images.shape[-1]}; make it with size={model.size} for this model"
         )
-    if len(set(batch.lengths)) < 2:
-        found = model(batch.stacked())
-        maps, presence = found.maps.flatten(0, 1), found.presence.flatten()
+    if isinstance(model, CommonObject) or len(set(batch.lengths)) < 2:
+        found = model(batch.images if isinstance(model, CommonObject) else batch.stacked())
+        maps, presence = found.maps.flatten(0, -3), found.presence.flatten()
     else:
         groups, by_length = batch.images.split(batch.lengths), defaultdict(list)
         outputs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -50,7 +51,7 @@ def predict_batch(model: CoSaliency, batch: Batch) -> Result:
     return Result(Working(batch.images, maps, model.method.finish), presence, batch.sizes, paths)
 
 
-def predict(model: CoSaliency, loader: Iterable[Batch]) -> Iterator[tuple[Batch, Result]]:
+def predict(model: CoSaliency | CommonObject, loader: Iterable[Batch]) -> Iterator[tuple[Batch, Result]]:
     """Yield each batch, on the model's device, with its result. Images that were left out are warned of.
 
     The next batch is under way before one is yielded, so a GPU stays busy while the caller reads results.

@@ -38,9 +38,11 @@ def rgb_to_lab(images: Tensor) -> Tensor:
     kornia's version copies constants from the host on every call, which a CUDA graph cannot capture.
     """
     linear = constant(_linear_light, images).index_select(0, to_uint8(images).flatten().int())
-    xyz = constant(_relative_xyz, images) @ linear.view(*images.shape[:2], images.shape[2] * images.shape[3])
+    r, g, b = linear.view(images.shape).split(1, 1)
+    red, green, blue = constant(_relative_xyz, images).T[..., None, None]
+    xyz = (r * red).addcmul_(g, green).addcmul_(b, blue)  # not a matrix product, which TF32 would blur
     cube_root = xyz.clamp(min=0.008856).log_().div_(3).exp_()
-    x, y, z = torch.where(xyz > 0.008856, cube_root, 7.787 * xyz + 16 / 116).view(images.shape).unbind(1)
+    x, y, z = torch.where(xyz > 0.008856, cube_root, 7.787 * xyz + 16 / 116).unbind(1)
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], 1)
 
 

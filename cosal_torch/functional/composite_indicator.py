@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.checks import in_float32
 from cosal_torch.functional.colour import to_uint8
 from cosal_torch.functional.filters import resize, stretch
 from cosal_torch.functional.hull import hull_areas
@@ -57,6 +58,7 @@ def projection_distance(maps: Tensor, others: Tensor) -> Tensor:
     return torch.cat([difference.mean(-1), difference.mean(-2)], -1).square().mean(-1).sqrt()
 
 
+@in_float32
 def csi_fuse(
     maps: Tensor, *, related_within: float = 0.2, uniform_from: float = 0.8, per_component: bool = False
 ) -> Fusion:

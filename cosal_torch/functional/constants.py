@@ -1,10 +1,13 @@
 """Constant tensors that are built once per device, so that a forward pass copies nothing from the host."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+
+_ALIVE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 def constant(build: Callable[..., Tensor], like: Tensor, *arguments: Hashable) -> Tensor:
@@ -15,9 +18,17 @@ def constant(build: Callable[..., Tensor], like: Tensor, *arguments: Hashable) -
     return _cached(build, like.device, arguments)
 
 
-@cache  # never evicted, because a captured CUDA graph holds their addresses
+@lru_cache(maxsize=256)
 def _cached(build: Callable[..., Tensor], device: torch.device, arguments: tuple[Hashable, ...]) -> Tensor:
-    return build(*arguments).to(device)
+    with torch.inference_mode(False):  # a later caller may want gradients through it
+        tensor = build(*arguments).to(device)
+    _ALIVE[id(tensor)] = tensor
+    return tensor
+
+
+def cached_constants() -> list[Tensor]:
+    """For a CUDA graph to hold on to: it knows only their addresses, and the cache may let them go."""
+    return list(_ALIVE.values())
 
 
 def _from_values(dtype: torch.dtype, *values: float) -> Tensor:

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.functional.colour import to_uint8
+from cosal_torch.checks import in_float32
+from cosal_torch.functional.colour import to_float, to_uint8
 from cosal_torch.functional.mixture import colour_log_likelihood
 
 SMOOTHNESS = 4.0
@@ -33,9 +34,10 @@ def graph_cut(gain: Tensor, right: Tensor, down: Tensor, iterations: int = 80) -
     return ops.relax_cut(gain, right, down, iterations, 0.1) > 0.5
 
 
-def map_gain(maps: Tensor, threshold: float = 0.5) -> Tensor:
-    """A map as the data term: its log odds, zero at `threshold`."""
-    return maps.float().logit(0.005) - math.log(threshold / (1 - threshold))
+def map_gain(maps: Tensor, threshold: float | Tensor = 0.5) -> Tensor:
+    """A map as the data term: its log odds, zero at `threshold`, which is one for all or (B,)."""
+    even = threshold.logit()[:, None, None] if isinstance(threshold, Tensor) else math.log(threshold / (1 - threshold))
+    return to_float(maps).logit(0.005) - even
 
 
 def colour_gain(images: Tensor, seeds: Tensor) -> Tensor:
@@ -45,7 +47,8 @@ def colour_gain(images: Tensor, seeds: Tensor) -> Tensor:
     return (objects - background).clamp_(-_COLOUR_LIMIT, _COLOUR_LIMIT) * (_COLOUR_WEIGHT * both)
 
 
-def cosegment(images: Tensor, maps: Tensor, threshold: float = 0.5, smoothness: float = SMOOTHNESS) -> Tensor:
+@in_float32
+def cosegment(images: Tensor, maps: Tensor, threshold: float | Tensor = 0.5, smoothness: float = SMOOTHNESS) -> Tensor:
     """(B, 3, H, W) images and (B, H, W) maps -> (B, H, W) bool masks. `threshold` is the level of even odds."""
     right, down = contrast_weights(images, smoothness)
     gain = map_gain(maps, threshold)

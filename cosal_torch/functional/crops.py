@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.checks import check_maps, check_number
+from cosal_torch.checks import check_maps, check_number, in_float32
 from cosal_torch.functional.composite_indicator import salient_points
 from cosal_torch.functional.filters import resize, stretch
 from cosal_torch.functional.hull import components, hull_corners, row_extents
@@ -33,7 +33,7 @@ class Crops(NamedTuple):
 def mask_boxes(masks: Tensor) -> Tensor:
     """(..., H, W) bool -> (..., 4) xyxy of the outermost pixels, as torchvision has them; zeros if empty."""
     height, width = masks.shape[-2:]
-    filled = masks.view(torch.uint8)  # far faster to reduce than bool
+    filled = masks.bool().view(torch.uint8)  # far faster to reduce than bool
     right, left = row_extents(filled.amax(-2)[..., None, :])[..., 0].unbind(-1)
     bottom, top = row_extents(filled.amax(-1)[..., None, :])[..., 0].unbind(-1)
     return torch.stack([width - left, height - top, right - 1, bottom - 1], -1).float() * (right > 0)[..., None]
@@ -59,6 +59,7 @@ def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[Salient
     return regions
 
 
+@in_float32
 def best_crops(maps: Tensor, aspect: float, *, scale: float | Tensor = 1.0, sizes: Tensor | None = None) -> Crops:
     """The window of each (B, H, W) map that holds the most saliency. A flat map gets the centre.
 

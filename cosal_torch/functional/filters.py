@@ -10,13 +10,20 @@ from torch import Tensor
 from cosal_torch.functional.colour import round_to_uint8, to_uint8
 from cosal_torch.functional.constants import constant
 
+_STEEPEST_SHRINK = 64  # much beyond this, the weights of an antialiased resize outgrow CUDA's shared memory
+
 
 def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
     """Bilinear resize of (B, C, H, W), antialiased where it shrinks."""
     if planes.shape[-2:] == size:
         return planes
-    shrinks = size[0] < planes.shape[-2] or size[1] < planes.shape[-1]
-    return F.interpolate(planes, size, mode="bilinear", antialias=shrinks)
+    if not len(planes):
+        return planes.new_empty((*planes.shape[:2], *size))
+    height, width = planes.shape[-2:]
+    if planes.is_cuda and (height > _STEEPEST_SHRINK * size[0] or width > _STEEPEST_SHRINK * size[1]):
+        between = max(size[0], -(-height // _STEEPEST_SHRINK)), max(size[1], -(-width // _STEEPEST_SHRINK))
+        return resize(resize(planes, between), size)
+    return F.interpolate(planes, size, mode="bilinear", antialias=size[0] < height or size[1] < width)
 
 
 def resize_images(images: Tensor, side: int) -> Tensor:

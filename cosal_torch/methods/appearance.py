@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cosal_torch.coefficients import APPEARANCE, Coefficients
@@ -13,7 +14,8 @@ from cosal_torch.methods.consensus import Consensus, Semantics, prior
 from cosal_torch.result import Finish
 
 _ABSENT_BRIGHTNESS = 0.1
-_LEAST_PEAK = 1.0  # in log odds
+_LEAST_COLOUR_RANGE = 0.2  # four steps of Lab
+_LEAST_PEAK, _HIGHEST_MEAN = 1.0, -3.0  # in log odds
 _CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
 
 
@@ -21,9 +23,10 @@ def _as_tensors(coefficients: Coefficients[tuple[float, ...]], like: Tensor) -> 
     return Coefficients(*(vector(like, *values) for values in coefficients))
 
 
-def _shows_something(images: Tensor) -> Tensor:
-    """(..., 3, H, W) uint8 -> 1, or 0 for an image that is flat but for compression noise."""
-    return ((images.amax((-2, -1)) - images.amin((-2, -1))).amax(-1) > 2).float()
+def _shows_something(regions: Regions) -> Tensor:
+    """(B,): 1, or 0 where the regions' colours differ by no more than noise or a faint gradient."""
+    colours = regions.features[..., :3]
+    return ((colours.amax(1) - colours.amin(1)).amax(1) > _LEAST_COLOUR_RANGE).float()
 
 
 def prior_logits(regions: Regions) -> Tensor:
@@ -35,7 +38,7 @@ def prior_logits(regions: Regions) -> Tensor:
 def object_prior(images: Tensor) -> Tensor:
     """`prior_logits` as a single-image map. (B, 3, S, S) uint8 -> (B, S, S)."""
     labels, regions = describe_regions(images)
-    return paint(prior_logits(regions).sigmoid() * _shows_something(images)[:, None], labels)
+    return paint(prior_logits(regions).sigmoid() * _shows_something(regions)[:, None], labels)
 
 
 class Appearance(Method):
@@ -65,17 +68,19 @@ class Appearance(Method):
         return self._judge(images, knowledge)[0]
 
     def _judge(self, groups: Tensor, known: Knowledge | None) -> tuple[Findings, Knowledge]:
-        images, usable = groups.flatten(0, 1), _shows_something(groups)
+        images, shape = groups.flatten(0, 1), groups.shape[:2]
         coefficients = _as_tensors(self.coefficients, groups)
         labels, regions, semantics = self.describe(images)
+        usable = _shows_something(regions).view(shape)
         consensus = Consensus(regions, semantics, usable, known)
         logits = consensus.object_logits(coefficients)
         present, knowledge = consensus.presence_logits(logits, coefficients), consensus.knowledge
 
         shared = usable * (knowledge["usable"].sum(1, keepdim=True) > 1)  # without a partner, nothing is shared
         brightness = shared * (_ABSENT_BRIGHTNESS + (1 - _ABSENT_BRIGHTNESS) * (4 * present).clamp(0, 1))
-        # Whether the object is there is for presence to say; if it is, it is at least the likeliest region.
-        logits = logits + (_LEAST_PEAK - logits.amax(2, keepdim=True)).relu()
+        # Whether the object is there is for presence to say, so a faint one is lifted, but never its background.
+        lift = torch.minimum(_LEAST_PEAK - logits.amax(2), _HIGHEST_MEAN - (logits * consensus.area).sum(2))
+        logits = logits + lift.relu()[..., None]
         maps = self.refine(paint(logits.sigmoid().flatten(0, 1), labels), images)
-        maps = maps.logit_(1e-4).mul_(_CONTRAST).sigmoid_().unflatten(0, groups.shape[:2])
+        maps = maps.logit_(1e-4).mul_(_CONTRAST).sigmoid_().unflatten(0, shape)
         return Findings(maps * brightness[..., None, None], present.sigmoid() * shared), knowledge

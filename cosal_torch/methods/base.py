@@ -36,7 +36,7 @@ class Method(nn.Module):
         check_number("exemplars", exemplars, 2, 64, whole=True)
         if size % 16:
             raise ValueError(f"size must be a multiple of 16, got {size}")
-        self.size, self.exemplars = size, exemplars
+        self.size, self.exemplars = int(size), int(exemplars)
         self._placement = nn.Buffer(torch.empty(0), persistent=False)  # follows `.to` where there are no weights
 
     @property

@@ -32,7 +32,7 @@ class _Description(NamedTuple):
 class Paper(Method):
     """The paper's method. `docs/methods.md` explains each parameter."""
 
-    finish = Finish(threshold=0.2, follows_edges=False)
+    finish = Finish(threshold=0.2, follows_edges=False, has_grey_background=True)
 
     def __init__(
         self,

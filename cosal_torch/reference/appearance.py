@@ -93,14 +93,14 @@ def prior(regions: Regions) -> tuple[ndarray, ndarray]:
     return unary, diffusion(weights, regions.area * 1.6 / smoothing)
 
 
-def _shows_something(image: ndarray) -> bool:
-    return np.ptp(image, axis=(0, 1)).max() > 2
+def _shows_something(regions: Regions) -> bool:
+    return np.ptp(regions.features[:, :3], axis=0).max() > 0.2
 
 
 def object_prior(image: ndarray) -> ndarray:
     labels, regions = describe_regions(image)
     unary, smooth = prior(regions)
-    return expit(smooth @ unary)[labels] * _shows_something(image)
+    return expit(smooth @ unary)[labels] * _shows_something(regions)
 
 
 def object_match(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray) -> float:
@@ -121,7 +121,7 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
     labels, regions = zip(*map(describe_regions, images))
     unaries, smoothers = zip(*map(prior, regions))
     logits = np.array([smooth @ unary for smooth, unary in zip(smoothers, unaries)])
-    area, usable = np.array([one.area for one in regions]), np.array([_shows_something(image) for image in images])
+    area, usable = np.array([one.area for one in regions]), np.array([_shows_something(one) for one in regions])
     votes = usable[:exemplars] * (1 - np.eye(len(images), exemplars))
     votes /= np.maximum(votes.sum(1, keepdims=True), 1)
 
@@ -148,6 +148,6 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
     slope, share, floor, pair_floor = np.abs(APPEARANCE.presence)
     bar = share * (match * usable)[:exemplars].sum() / voters + (floor + pair_floor / (voters - 1)) / 10
     present = slope * np.log((match + 1e-3) / bar)
-    logits += np.maximum(1 - logits.max(1, keepdims=True), 0)
+    logits += np.minimum(1 - logits.max(1), -3 - (logits * area).sum(1)).clip(0)[:, None]
     maps = expit(2.5 * logits) * (shared * (0.1 + 0.9 * np.clip(4 * present, 0, 1)))[:, None]
     return [values[where] for values, where in zip(maps, labels)], list(expit(present) * shared)
