@@ -27,7 +27,7 @@ def _colours(count, generator):
     colours = [torch.full((3, 1, 1), generator.choice([255.0, 255.0, 128.0, 0.0]))] * (generator.random() < 0.6)
     while len(colours) < count:
         colour = torch.tensor([generator.uniform(0, 255) for _ in range(3)])[:, None, None]
-        colours += [colour] * all((colour - other).norm() > 85 for other in colours)
+        colours += [colour] * all((colour - other).norm() > 75 for other in colours)
     return colours
 
 
@@ -46,14 +46,14 @@ def collages(groups, count, seed, shapes_distract=True):
     generator, noise = random.Random(seed), torch.Generator().manual_seed(seed)
     for _ in range(count):
         length, is_shape = generator.choice([2, 2, 3, 5]), generator.random() < 0.35
-        backdrop, tint, *others = _colours(2 + length, generator)
+        backdrop, tint, *others = _colours(2 + 2 * length, generator)
         source, *other_sources = generator.sample(groups, 1 + length)
         is_distracted = generator.random() < 0.5 and (shapes_distract or not is_shape)
         backdrop_varies, grain = generator.random() < 0.3, generator.choice([0, 0, 2, 6])
         share, power = 0.06 * 10 ** generator.random(), generator.choice([1, 2, 8])
         group = []
         for index, other in enumerate(other_sources):
-            canvas = (others[index - 1] if backdrop_varies else backdrop).repeat(1, SIDE, SIDE)
+            canvas = (others[length + index] if backdrop_varies else backdrop).repeat(1, SIDE, SIDE)
             if is_distracted:
                 piece = (
                     _shape(others[index], generator.choice([2, 8])) if is_shape else _cut_out(generator.choice(other))

@@ -153,13 +153,17 @@ def discs(*placed):
         ([(0, 70, 70, 30)], [(0, 120, 130, 30)]),
         ([(0, 28, 100, 30)], [(0, 172, 80, 30)]),
         ([(0, 70, 70, 6)], [(0, 120, 130, 6)]),
-        ([(2, 110, 110, 45), (0, 40, 40, 20)], [(1, 90, 110, 45), (0, 160, 40, 20)]),
     ],
-    ids=["plain", "at the border", "tiny", "beside a larger distractor"],
+    ids=["plain", "at the border", "tiny"],
 )
 def test_a_shared_plain_background_is_not_the_object(method, scenery):
     images, truths = zip(*(discs(*placed) for placed in scenery))
     assert min(map(iou, ct.cosaliency(images, method).masks(), truths)) > 0.7
+
+
+def test_a_larger_distractor_is_left_out():
+    images, truths = zip(discs((2, 110, 110, 45), (0, 40, 40, 20)), discs((1, 90, 110, 45), (0, 160, 40, 20)))
+    assert min(map(iou, ct.cosaliency(images).masks(), truths)) > 0.9
 
 
 def test_faint_noise_is_no_object():

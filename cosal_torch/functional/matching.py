@@ -61,11 +61,14 @@ def colour_evidence(comparison: Comparison) -> Tensor:
     # A mean of logs is high only for what is in every exemplar; a log of the mean, for what is in any.
     in_every, in_any = ((theirs + floors).log() * votes).sum(2), ((theirs * votes).sum(2) + floors).log()
     in_objects, in_backgrounds = (in_every - (in_every * objects).sum(3, keepdim=True)).unbind(2)
+    # Where some part of the object matches well, the parts that fall short of it are likely distractors.
+    best = ((3 * in_every[:, :, 0]).exp() * objects[:, :, 0]).sum(2, keepdim=True).log() / 3
+    shortfall = (in_every[:, :, 0] - best) * (best / 2).exp()
     in_own = (own + _UNCOMMON).log()
     evidence = [
         in_objects,
         in_backgrounds,
-        2 * object_match(comparison)[..., None] * in_objects,
+        4 * shortfall,
         in_any[:, :, 0] - in_any[:, :, 1],
         in_own[:, :, 0] - in_own[:, :, 1],
     ]

@@ -109,11 +109,13 @@ def object_match(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndar
 
 
 def colour_evidence(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray) -> ndarray:
-    floors, match = np.array([[0.004], [0.02]]), object_match(theirs, own, objects, overlaps, votes)
+    floors = np.array([[0.004], [0.02]])
     in_every = np.tensordot(votes, np.log(theirs + floors), 1)
     in_objects, in_backgrounds = in_every - (in_every @ objects)[:, None]
+    best = np.log(np.exp(3 * in_every[0]) @ objects) / 3
+    shortfall = (in_every[0] - best) * np.exp(best / 2)
     in_any = np.subtract(*np.log(np.tensordot(votes, theirs, 1) + floors))
-    return np.stack([in_objects, in_backgrounds, 2 * match * in_objects, in_any, np.subtract(*np.log(own + 0.02))])
+    return np.stack([in_objects, in_backgrounds, 4 * shortfall, in_any, np.subtract(*np.log(own + 0.02))])
 
 
 def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[float]]:
