@@ -27,7 +27,14 @@ from cosal_torch.functional.itti_koch import (
     promote_peaks,
 )
 from cosal_torch.functional.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
-from cosal_torch.functional.matching import belief_weights, colour_evidence, prototypes, semantic_evidence
+from cosal_torch.functional.matching import (
+    Comparison,
+    belief_weights,
+    colour_evidence,
+    object_match,
+    prototypes,
+    semantic_evidence,
+)
 from cosal_torch.functional.mixture import colour_log_likelihood, fit_mixtures
 from cosal_torch.functional.pyramid import RegionPyramid, region_pyramid
 from cosal_torch.functional.region_graph import diffusion, gaussian_likeness
@@ -36,6 +43,7 @@ from cosal_torch.functional.single_image import frequency_tuned, single_image_ma
 from cosal_torch.functional.slic import paint, region_means, region_sums, superpixels
 
 __all__ = [
+    "Comparison",
     "Crops",
     "Fusion",
     "MapClass",
@@ -72,6 +80,7 @@ __all__ = [
     "map_gain",
     "mask_boxes",
     "multilayer_graph",
+    "object_match",
     "opponent_channels",
     "paint",
     "pool_patches",

@@ -108,7 +108,7 @@ def object_match(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndar
     return votes @ (theirs[:, 0] @ objects / np.sqrt(overlaps * (own[0] @ objects)))
 
 
-def colour_evidence(theirs: ndarray, own: ndarray, objects: ndarray, overlaps: ndarray, votes: ndarray) -> ndarray:
+def colour_evidence(theirs: ndarray, own: ndarray, objects: ndarray, votes: ndarray) -> ndarray:
     floors = np.array([[0.004], [0.02]])
     in_every = np.tensordot(votes, np.log(theirs + floors), 1)
     in_objects, in_backgrounds = in_every - (in_every @ objects)[:, None]
@@ -140,9 +140,9 @@ def find(images: list[ndarray], exemplars: int) -> tuple[list[ndarray], list[flo
         return list(zip(theirs, own, weights[:, 0], repeat((own * weights)[:exemplars, 0].sum(1)), votes))
 
     for *coefficients, constant in np.reshape(APPEARANCE.rounds, (-1, 8)):
-        for index, comparison in enumerate(compare(APPEARANCE.match_scales)):
+        for index, (theirs, own, objects, _, vote) in enumerate(compare(APPEARANCE.match_scales)):
             size = np.full(logits.shape[1], np.log(expit(logits[index]) @ area[index] + 1e-3))
-            terms = [*colour_evidence(*comparison), size, unaries[index]]
+            terms = [*colour_evidence(theirs, own, objects, vote), size, unaries[index]]
             logits[index] = smoothers[index] @ (np.dot(coefficients, terms) + constant)
 
     match = np.array([object_match(*comparison) for comparison in compare(APPEARANCE.presence_scales)])
