@@ -12,12 +12,12 @@ COLOURS = {"paper": "#868e96", "appearance": "#1c7ed6", "semantic": "#e8590c"}
 
 
 def methods():
-    images = [read_image(path) for path in sorted(ROOT.glob("examples/images/cup/*.jpg"))[:2]]
+    images = [read_image(path) for path in sorted(ROOT.glob("examples/images/cup/*.jpg"))]
     results = {method: ct.cosaliency(images, method, "cpu") for method in COLOURS}
     columns = {"input": images, **{method: result.maps for method, result in results.items()}}
     columns["cut-out"] = [image.where(mask, 255) for image, mask in zip(images, results["appearance"].masks())]
-    figure = Figure(figsize=(12, 3.8), layout="constrained")
-    for axes, (title, pictures) in zip(figure.subplots(2, len(columns)).T, columns.items()):
+    figure = Figure(figsize=(11, 5.6), layout="constrained")
+    for axes, (title, pictures) in zip(figure.subplots(len(images), len(columns)).T, columns.items()):
         axes[0].set_title(title)
         for axis, picture in zip(axes, pictures):
             axis.imshow(picture.movedim(0, 2) if picture.ndim == 3 else picture, cmap="gray", vmin=0, vmax=1)
