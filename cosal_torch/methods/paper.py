@@ -19,6 +19,7 @@ from cosal_torch.methods.base import Findings, Knowledge, Method
 from cosal_torch.result import Finish
 
 _SAMPLES_PER_WORD = 10
+_EVEN_MATCH = 0.28  # the match at which a true pair is as likely as an unrelated one
 _LEAST_MATCH_RANGE = 0.05  # matches that differ by less than this are not stretched to full contrast
 
 
@@ -154,6 +155,6 @@ class Paper(Method):
         colour, texture = (shifted / shifted.amax(3, keepdim=True).clamp(min=_LEAST_MATCH_RANGE)).unbind(2)
         combined = self.betas[0] * described.single + self.betas[1] * colour + self.betas[2] * texture
         saliency = stretch(combined, 1e-3, dims=(2,)) ** self.gamma
-        presence = (saliency * matches.mean(2)).sum(2) / saliency.sum(2).clamp(min=1e-6)
+        match = (saliency * matches.mean(2)).sum(2) / saliency.sum(2).clamp(min=1e-6)
         maps = paint(saliency.flatten(0, 1), described.labels).unflatten(0, saliency.shape[:2])
-        return Findings(maps, presence.clamp(0, 1))
+        return Findings(maps, match**4 / (match**4 + _EVEN_MATCH**4))

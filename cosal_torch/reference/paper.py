@@ -105,5 +105,6 @@ def find(
         multi = (both - both.min(1, keepdims=True)) / np.maximum(np.ptp(both, axis=1, keepdims=True), 0.05)
         saliency = stretch(np.dot(betas, [single, *multi]), 1e-3) ** gamma
         maps.append(saliency[levels[0]])
-        presence.append(saliency @ both.mean(0) / max(saliency.sum(), 1e-6))
+        odds = (saliency @ both.mean(0) / max(saliency.sum(), 1e-6) / 0.28) ** 4
+        presence.append(odds / (1 + odds))
     return maps, presence
