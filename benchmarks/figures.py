@@ -15,7 +15,7 @@ def methods():
     images = [read_image(path) for path in sorted(ROOT.glob("examples/images/cup/*.jpg"))]
     results = {method: ct.cosaliency(images, method, "cpu") for method in COLOURS}
     columns = {"input": images, **{method: result.maps for method, result in results.items()}}
-    columns["cut-out"] = [image.where(mask, 255) for image, mask in zip(images, results["appearance"].masks())]
+    columns["semantic cut-out"] = [image.where(mask, 255) for image, mask in zip(images, results["semantic"].masks())]
     figure = Figure(figsize=(11, 5.6), layout="constrained")
     for axes, (title, pictures) in zip(figure.subplots(len(images), len(columns)).T, columns.items()):
         axes[0].set_title(title)

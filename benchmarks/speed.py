@@ -1,7 +1,7 @@
 """Every CPU speed figure in the docs, as Markdown tables. The inputs are the example images and synthetic scenes."""
 
 import argparse
-import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +36,7 @@ WEIGHT_FREE = ("paper", "appearance")
 
 
 def milliseconds(function, repeats=7, warm_ups=2):
+    time.sleep(0.5)  # the previous library's threads spin for a while, and would take a core
     return measure(function, CPU, repeats, warm_ups).median * 1e3
 
 
@@ -208,12 +209,14 @@ def folder_job():
 
 
 def folder_memory():
+    # Linux only. `getrusage` would not do: a child inherits its parent's peak.
+    script = "from cosal_torch.cli import main; main(); print(open('/proc/self/status').read())"
     for count in 1_000, 10_000:
         with tempfile.TemporaryDirectory() as scratch:
             root = write_tree(Path(scratch, "in"), count // 4, 4, 128)
             started = time.perf_counter()
-            job = subprocess.Popen([sys.executable, "-m", "cosal_torch", "run", root, "-o", f"{scratch}/out"])
-            peak = os.wait4(job.pid, 0)[2].ru_maxrss / 1024
+            status = subprocess.check_output([sys.executable, "-c", script, "run", root, "-o", f"{scratch}/out"])
+            peak = int(re.findall(rb"VmHWM:\s*(\d+)", status)[0]) / 1024
             yield {"cosal run, images": count, "seconds": time.perf_counter() - started, "peak_resident_MiB": peak}
 
 
