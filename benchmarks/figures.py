@@ -33,8 +33,8 @@ def table(header):
 
 
 def plots():
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    quality, speed = figure.subplots(1, 2)
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    quality, speed = figure.subplots(1, 2, width_ratios=(2, 1))
     scores = table("| method | set | max F")
     for offset, (method, colour) in enumerate(COLOURS.items()):
         names, values = zip(*((row[1], float(row[2])) for row in scores if row[0] == method))
