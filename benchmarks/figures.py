@@ -47,7 +47,7 @@ def plots():
     colours = [COLOURS.get(row[0].split(",")[0], "black") for row in rows]
     bars = speed.barh([row[0] for row in rows], [1000 / float(row[1]) for row in rows], color=colours)
     speed.bar_label(bars, fmt="%.1f", padding=2)
-    speed.set(title="200x200 pairs per second, two CPU cores", xmargin=0.12)
+    speed.set(title="200x200 pairs/s, two cores", xmargin=0.2)
     figure.savefig(ROOT / "docs/images/benchmarks.png", dpi=100)
 
 

@@ -115,7 +115,9 @@ def stages(pairs: Tensor, method: str) -> Iterator[Stage]:
     images, maps = working.images.flatten(0, 1), working.maps.flatten(0, 1)
     yield from _paper_stages(images) if method == "paper" else _appearance_stages(images)
     yield Stage("whole", lambda: model(pairs).maps, lambda: [reference.cosaliency(list(originals), method)], 0.02)
-    yield _per_image("cosegment", functional.cosegment, reference.cut.cosegment, images, maps, tolerance=0.01)
+    cut = partial(functional.cosegment, threshold=working.finish.threshold)
+    exact_cut = partial(reference.cut.cosegment, threshold=working.finish.threshold)
+    yield _per_image("cosegment", cut, exact_cut, images, maps, tolerance=0.01)
     features = functional.conspicuity_maps(images)
     yield _per_image(
         "csi_fuse",
