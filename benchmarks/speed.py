@@ -137,6 +137,11 @@ def group_sizes():
             yield {"method": method, "images": count, "ms_per_image": taken, "peak_MiB": peak_bytes(call, CPU) / 2**20}
 
 
+def through_loader(folder):
+    loader = DataLoader(ct.data.GroupFolder(folder), collate_fn=ct.data.collate)
+    return [list(result.maps) for _, result in ct.data.predict(ct.CoSaliency(), loader)]
+
+
 def image_sizes():
     """Each feature on a pair of files."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -158,10 +163,15 @@ def image_sizes():
                 "cosaliency: presence": partial(ct.cosaliency, paths, device="cpu"),
                 "cosaliency: maps": lambda paths=paths: list(ct.cosaliency(paths, device="cpu").maps),
                 "cosaliency: masks": lambda paths=paths: list(ct.cosaliency(paths, device="cpu").masks()),
+                "cosaliency: maps by paper": lambda paths=paths: list(ct.cosaliency(paths, "paper", "cpu").maps),
                 "module": partial(ct.CoSaliency(), images[None]),
+                "module: paper": partial(ct.CoSaliency("paper"), images[None]),
+                "module: semantic": partial(ct.CoSaliency("semantic"), images[None]),
+                "loader: maps": partial(through_loader, folder),
                 "saliency: prior": partial(ct.saliency, images),
                 "saliency: csi": partial(ct.saliency, images, "csi"),
                 "best_crops": partial(functional.best_crops, maps, 1.0),
+                "salient_regions": partial(functional.salient_regions, maps),
                 "metrics.score": partial(metrics.score, maps, maps > 0.5),
                 "cosal run": partial(shell, "run"),
                 "cosal crop": partial(shell, "crop"),

@@ -22,7 +22,7 @@ class Coefficients(NamedTuple, Generic[_Values]):
     prior: _Values
     """Per cue of `prior_cues`, then of `semantic_cues`, then a constant."""
     rounds: _Values
-    """For each round in turn: per entry of `colour_evidence`, then of `semantic_evidence`, the prior, a constant."""
+    """For each round: `colour_evidence`, the object's size, any `semantic_evidence`, the prior, and a constant."""
     presence_scales: _Values
     """Per region feature, for comparing whole objects; `semantic` compares embeddings instead."""
     presence: _Values

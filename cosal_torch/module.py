@@ -23,9 +23,8 @@ def shrink_batch(images: Tensor, method: Method) -> tuple[Tensor, Tensor]:
     if not len(flat):
         return images, images.new_empty(shape, dtype=torch.uint8)
     cost = max(1, images.shape[-2] * images.shape[-1] // 512**2)
-    return images, in_chunks(lambda chunk: [resize_images(chunk, method.size)], [flat], flat.device, cost)[0].view(
-        shape
-    )
+    (shrunk,) = in_chunks(lambda chunk: [resize_images(chunk, method.size)], [flat], flat.device, cost)
+    return images, shrunk.view(shape)
 
 
 class CoSaliency(nn.Module):

@@ -84,9 +84,8 @@ class BatchResult(NamedTuple):
 def _enlarge_batch(planes: Tensor, working: Working, images: Tensor, follows_edges: bool) -> Tensor:
     size = (images.shape[-2], images.shape[-1])
     originals = images.flatten(0, -4) if follows_edges else None
-    return enlarge(planes.flatten(0, -3), size, working.images.flatten(0, -4), originals).view(
-        *planes.shape[:-2], *size
-    )
+    enlarged = enlarge(planes.flatten(0, -3), size, working.images.flatten(0, -4), originals)
+    return enlarged.view(*planes.shape[:-2], *size)
 
 
 class LazySequence(Sequence[Tensor]):

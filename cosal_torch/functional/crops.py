@@ -51,7 +51,8 @@ def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[Salient
     order = areas.argsort(descending=True, stable=True)[: int((areas >= min_share * height * width).sum())]
     regions: list[list[SalientRegion]] = [[] for _ in maps]
     for index, area, reach in zip(image[order].tolist(), areas[order].tolist(), extents[order]):
-        down, up = (corners.nonzero()[:, 0] for corners in hull_corners(reach))
+        rows = reach[0].nonzero()[:, 0]  # a hull costs its height squared, so only the region's own rows go in
+        down, up = (rows[corners] for corners in hull_corners(reach[:, rows]))
         up = up.flip(0)
         hull = torch.stack([torch.cat([reach[0, down] - 1, width - reach[1, up]]), torch.cat([down, up])], 1)
         repeats = (hull == hull.roll(1, 0)).all(1)
