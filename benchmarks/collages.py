@@ -5,7 +5,7 @@ import random
 import torch
 
 from cosal_torch.functional import mask_boxes, resize
-from cosal_torch.functional.colour import round_to_uint8
+from cosal_torch.functional.image.colour import round_to_uint8
 from labelled import Example
 
 SIDE = 224

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import cosal_torch as ct
-from cosal_torch.reading import read_image
+from cosal_torch.io.images import read_image
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {"paper": "#868e96", "appearance": "#1c7ed6", "semantic": "#e8590c"}

@@ -11,7 +11,7 @@ import torch
 
 from cosal_torch.data import GroupFolder
 from cosal_torch.functional import resize
-from cosal_torch.reading import read_image, read_mask
+from cosal_torch.io.images import read_image, read_mask
 
 GROUP_SETS = ("imagepair", "icoseg", "msrc", "pascal")
 

@@ -11,9 +11,9 @@ import cosal_torch as ct
 from collages import collages
 from cosal_torch import functional, metrics
 from cosal_torch.data import GroupFolder
-from cosal_torch.functional.crops import whole_pixel_boxes
+from cosal_torch.functional.saliency.crops import whole_pixel_boxes
+from cosal_torch.io.images import read_channels
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
-from cosal_torch.reading import read_channels
 from cosal_torch.reference import cut
 from labelled import GROUP_SETS, flips, load_groups, strangers
 from tables import print_table

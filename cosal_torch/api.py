@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosal_torch.checks import check_choice, check_group_size, check_images
-from cosal_torch.chunks import in_chunks
-from cosal_torch.functional.filters import resize_images
+from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.io.images import Source, list_sources, read_all_shrunk
 from cosal_torch.methods import SINGLE_IMAGE_METHODS, SINGLE_IMAGE_SIZE, create_method
 from cosal_torch.methods.base import find_in_groups
-from cosal_torch.reading import Source, list_sources, read_all_shrunk
 from cosal_torch.result import Result, Working, enlarge
-from cosal_torch.runtime import in_float32, resolve_device
+from cosal_torch.runtime.checks import check_choice, check_group_size, check_images
+from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.devices import resolve_device
+from cosal_torch.runtime.precision import in_float32
 
 
 @in_float32

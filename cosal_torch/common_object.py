@@ -10,15 +10,16 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cosal_torch.checks import check_choice, check_group_size, check_images
-from cosal_torch.files import written_atomically
+from cosal_torch.io.files import written_atomically
+from cosal_torch.io.images import Source, list_sources, read_all_shrunk
 from cosal_torch.methods import create_method
 from cosal_torch.methods.appearance import Appearance
 from cosal_torch.methods.base import Knowledge, exemplars_first, find_in_stream
 from cosal_torch.module import shrink_batch
-from cosal_torch.reading import Source, list_sources, read_all_shrunk
 from cosal_torch.result import BatchResult, Result, Working
-from cosal_torch.runtime import in_float32, resolve_device
+from cosal_torch.runtime.checks import check_choice, check_group_size, check_images
+from cosal_torch.runtime.devices import resolve_device
+from cosal_torch.runtime.precision import in_float32
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "cosal_torch.CommonObject"

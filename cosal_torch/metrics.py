@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.checks import check_maps
-from cosal_torch.functional.colour import to_uint8
-from cosal_torch.functional.constants import constant
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.runtime.checks import check_maps
+from cosal_torch.runtime.constants import constant
 
 _BETA_SQUARED = 0.3
 _EPSILON = torch.finfo(torch.float64).eps

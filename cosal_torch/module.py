@@ -6,14 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from cosal_torch.checks import check_group_size, check_images
-from cosal_torch.chunks import in_chunks
-from cosal_torch.cuda_graphs import GraphCache
-from cosal_torch.functional.filters import resize_images
+from cosal_torch.functional.image.filters import resize_images
 from cosal_torch.methods import create_method
 from cosal_torch.methods.base import Findings, Method, find_in_groups
 from cosal_torch.result import BatchResult, Working
-from cosal_torch.runtime import in_float32
+from cosal_torch.runtime.checks import check_group_size, check_images
+from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.cuda_graphs import GraphCache
+from cosal_torch.runtime.precision import in_float32
 
 
 def shrink_batch(images: Tensor, method: Method) -> tuple[Tensor, Tensor]:

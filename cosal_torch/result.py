@@ -7,13 +7,13 @@ from typing import NamedTuple, overload
 import torch
 from torch import Tensor
 
-from cosal_torch.chunks import in_chunks
-from cosal_torch.functional.cosegmentation import cosegment
-from cosal_torch.functional.crops import mask_boxes
-from cosal_torch.functional.filters import resize
-from cosal_torch.functional.guided import guided_filter
-from cosal_torch.reading import Size, Source, read_image
-from cosal_torch.runtime import in_float32
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.masks.cut import cosegment
+from cosal_torch.functional.saliency.crops import mask_boxes
+from cosal_torch.io.images import Size, Source, read_image
+from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.precision import in_float32
 
 
 class Finish(NamedTuple):

@@ -10,10 +10,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from cosal_torch.api import saliency
-from cosal_torch.checks import check_choice, check_images, check_number
-from cosal_torch.functional.crops import best_crops, whole_pixel_boxes
+from cosal_torch.functional.saliency.crops import best_crops, whole_pixel_boxes
+from cosal_torch.io.images import read_image
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
-from cosal_torch.reading import read_image
+from cosal_torch.runtime.checks import check_choice, check_images, check_number
 
 
 def _first_image(parts: list[Any]) -> Tensor:

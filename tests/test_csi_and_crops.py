@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 import cosal_torch as ct
 from cosal_torch import functional, reference
 from cosal_torch.functional import MapClass
-from cosal_torch.functional.crops import whole_pixel_boxes
+from cosal_torch.functional.saliency.crops import whole_pixel_boxes
 from support import gap
 
 

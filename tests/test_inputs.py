@@ -12,9 +12,9 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
-from cosal_torch.checks import MAX_GROUP_SIZE
+from cosal_torch.io.images import UnreadableImageError, read_image, read_mask, read_shrunk
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
-from cosal_torch.reading import UnreadableImageError, read_image, read_mask, read_shrunk
+from cosal_torch.runtime.checks import MAX_GROUP_SIZE
 from support import WEIGHT_FREE, contents, cosal, gap, index_rows, pixels
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)

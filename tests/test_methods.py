@@ -7,8 +7,8 @@ import torch
 import cosal_torch as ct
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
-from cosal_torch.chunks import in_chunks
 from cosal_torch.methods import create_method
+from cosal_torch.runtime.chunks import in_chunks
 from support import WEIGHT_FREE, gap, hwc, iou
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)

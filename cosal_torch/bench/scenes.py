@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.colour import to_uint8
-from cosal_torch.functional.filters import resize
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.filters import resize
 
 
 def scenes(batch: int, count: int, side: int, seed: int = 0) -> Tensor:

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from cosal_torch import __version__
 from cosal_torch.api import saliency
-from cosal_torch.checks import check_number
 from cosal_torch.cli.pictures import Pictures
 from cosal_torch.data.batches import Batch
 from cosal_torch.data.inference import predict_batch
 from cosal_torch.functional import best_crops, mask_boxes, salient_points
-from cosal_torch.functional.crops import whole_pixel_boxes
+from cosal_torch.functional.saliency.crops import whole_pixel_boxes
 from cosal_torch.methods import SINGLE_IMAGE_SIZE
 from cosal_torch.module import CoSaliency
+from cosal_torch.runtime.checks import check_number
 
 
 class Finding(NamedTuple):

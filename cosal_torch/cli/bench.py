@@ -10,7 +10,7 @@ import torch
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.stages import stages
 from cosal_torch.bench.timing import measure, peak_bytes
-from cosal_torch.runtime import resolve_device
+from cosal_torch.runtime.devices import resolve_device
 
 _COLUMNS = {
     "pairs": "d",

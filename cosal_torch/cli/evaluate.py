@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from cosal_torch.data.folders import counterparts, image_folders
-from cosal_torch.functional.colour import round_to_uint8
+from cosal_torch.functional.image.colour import round_to_uint8
+from cosal_torch.io.folders import counterparts, image_folders
+from cosal_torch.io.images import read_channels, read_mask, split_alpha
 from cosal_torch.metrics import Scores, mean_scores, score, summarise
-from cosal_torch.reading import read_channels, read_mask, split_alpha
-from cosal_torch.threads import map_in_threads
+from cosal_torch.runtime.threads import map_in_threads
 
 
 def _pair_files(predictions: Path, masks: Path) -> list[tuple[Path, Path]]:

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from cosal_torch.files import written_atomically
+from cosal_torch.io.files import written_atomically
 
 NAME = "index.csv"
 COLUMNS = ("group", "file", "status", "presence", "box")

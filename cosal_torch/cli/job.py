@@ -21,7 +21,7 @@ from cosal_torch.cli.outputs import OutputFolder, Record, fingerprint, stamp
 from cosal_torch.cli.ranks import Rank
 from cosal_torch.data import Batch, GroupBatchSampler, GroupList, SingleImages, collate
 from cosal_torch.data.inference import on_device
-from cosal_torch.threads import map_in_threads
+from cosal_torch.runtime.threads import map_in_threads
 
 _BATCH_IMAGES = {"cpu": 32, "cuda": 256}
 _DISK_WIDE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cosal_torch.cli import index
-from cosal_torch.data.folders import image_folders, is_image_name
-from cosal_torch.files import begins_with
+from cosal_torch.io.files import begins_with
+from cosal_torch.io.folders import image_folders, is_image_name
 
 
 class Entry(NamedTuple):

@@ -12,8 +12,8 @@ from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from cosal_torch.cli.layout import Entry
-from cosal_torch.files import begins_with, written_atomically
-from cosal_torch.reading import read_colour_profile
+from cosal_torch.io.files import begins_with, written_atomically
+from cosal_torch.io.images import read_colour_profile
 
 _TEXT_KEY = "cosal_torch"
 _PNG_END = b"IEND\xaeB`\x82"

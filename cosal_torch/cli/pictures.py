@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.colour import to_uint8
-from cosal_torch.functional.filters import resize
-from cosal_torch.reading import Size, flatten_alpha, read_channels, split_alpha
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.io.images import Size, flatten_alpha, read_channels, split_alpha
 from cosal_torch.result import enlarge
 
 _THUMBNAIL_SIDE = 240

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import torch
 import torch.distributed as distributed
 
-from cosal_torch.runtime import resolve_device
+from cosal_torch.runtime.devices import resolve_device
 
 _Value = TypeVar("_Value")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from cosal_torch.cli.layout import Entry, Group
-from cosal_torch.files import written_atomically
+from cosal_torch.io.files import written_atomically
 
 NAME = "report.html"
 OPENING = "<!doctype html>\n<title>cosal report</title>"

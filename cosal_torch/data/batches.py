@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
-from cosal_torch.checks import check_number
-from cosal_torch.reading import Size
+from cosal_torch.io.images import Size
+from cosal_torch.runtime.checks import check_number
 
 
 class Member(NamedTuple):

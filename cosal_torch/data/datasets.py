@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from cosal_torch.checks import MAX_GROUP_SIZE, check_number, group_size_fault
 from cosal_torch.data.batches import Batch, Failure, Member
-from cosal_torch.data.folders import counterparts, image_folders
-from cosal_torch.functional.filters import resize
-from cosal_torch.reading import Size, Source, UnreadableImageError, read_mask, read_shrunk
-from cosal_torch.threads import map_in_threads
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.io.folders import counterparts, image_folders
+from cosal_torch.io.images import Size, Source, UnreadableImageError, read_mask, read_shrunk
+from cosal_torch.runtime.checks import MAX_GROUP_SIZE, check_number, group_size_fault
+from cosal_torch.runtime.threads import map_in_threads
 
 _Folder = str | os.PathLike[str]
 

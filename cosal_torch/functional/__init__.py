@@ -1,8 +1,27 @@
 """Every stage as a plain batched function. Stages trust their callers: the entry points do the checking."""
 
-from cosal_torch.functional.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
-from cosal_torch.functional.colour import colour_vectors, rgb_to_lab
-from cosal_torch.functional.composite_indicator import (
+from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
+from cosal_torch.functional.image.filters import gaussian_blur, resize, resize_images, stretch
+from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.masks.cut import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
+from cosal_torch.functional.masks.hull import hull_areas
+from cosal_torch.functional.masks.mixture import colour_log_likelihood, fit_mixtures
+from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
+from cosal_torch.functional.matching.embeddings import pool_patches
+from cosal_torch.functional.matching.evidence import (
+    Comparison,
+    belief_weights,
+    colour_evidence,
+    object_match,
+    prototypes,
+    semantic_evidence,
+)
+from cosal_torch.functional.matching.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
+from cosal_torch.functional.regions.description import Regions, describe_regions
+from cosal_torch.functional.regions.graph import diffusion, gaussian_likeness
+from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
+from cosal_torch.functional.regions.slic import paint, region_means, region_sums, superpixels
+from cosal_torch.functional.saliency.composite_indicator import (
     Fusion,
     MapClass,
     csi,
@@ -11,14 +30,9 @@ from cosal_torch.functional.composite_indicator import (
     saliency_density,
     salient_points,
 )
-from cosal_torch.functional.cosegmentation import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
-from cosal_torch.functional.crops import Crops, SalientRegion, best_crops, mask_boxes, salient_regions
-from cosal_torch.functional.cues import prior_cues, semantic_cues
-from cosal_torch.functional.embeddings import pool_patches
-from cosal_torch.functional.filters import gaussian_blur, resize, resize_images, stretch
-from cosal_torch.functional.guided import guided_filter
-from cosal_torch.functional.hull import hull_areas
-from cosal_torch.functional.itti_koch import (
+from cosal_torch.functional.saliency.crops import Crops, SalientRegion, best_crops, mask_boxes, salient_regions
+from cosal_torch.functional.saliency.cues import prior_cues, semantic_cues
+from cosal_torch.functional.saliency.itti_koch import (
     centre_surround,
     conspicuity_maps,
     gabor_energy,
@@ -26,21 +40,7 @@ from cosal_torch.functional.itti_koch import (
     opponent_channels,
     promote_peaks,
 )
-from cosal_torch.functional.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
-from cosal_torch.functional.matching import (
-    Comparison,
-    belief_weights,
-    colour_evidence,
-    object_match,
-    prototypes,
-    semantic_evidence,
-)
-from cosal_torch.functional.mixture import colour_log_likelihood, fit_mixtures
-from cosal_torch.functional.pyramid import RegionPyramid, region_pyramid
-from cosal_torch.functional.region_graph import diffusion, gaussian_likeness
-from cosal_torch.functional.regions import Regions, describe_regions
-from cosal_torch.functional.single_image import frequency_tuned, single_image_maps, sism, spectral_residual
-from cosal_torch.functional.slic import paint, region_means, region_sums, superpixels
+from cosal_torch.functional.saliency.single_image import frequency_tuned, single_image_maps, sism, spectral_residual
 
 __all__ = [
     "Comparison",

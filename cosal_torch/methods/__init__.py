@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from cosal_torch.checks import check_choice
 from cosal_torch.functional import csi, frequency_tuned, itti, sism, spectral_residual
 from cosal_torch.methods.appearance import Appearance, object_prior
 from cosal_torch.methods.base import Method
 from cosal_torch.methods.paper import Paper
 from cosal_torch.methods.semantic import Semantic
+from cosal_torch.runtime.checks import check_choice
 
 METHODS: dict[str, Callable[..., Method]] = {"appearance": Appearance, "paper": Paper, "semantic": Semantic}
 

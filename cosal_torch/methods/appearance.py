@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from cosal_torch.coefficients import APPEARANCE, Coefficients
-from cosal_torch.functional.constants import vector
-from cosal_torch.functional.regions import Regions, describe_regions
-from cosal_torch.functional.slic import paint
+from cosal_torch.functional.regions.description import Regions, describe_regions
+from cosal_torch.functional.regions.slic import paint
 from cosal_torch.methods.base import Findings, Knowledge, Method
 from cosal_torch.methods.consensus import Consensus, Semantics, prior
 from cosal_torch.result import Finish
+from cosal_torch.runtime.constants import vector
 
 _ABSENT_BRIGHTNESS = 0.1
 _LEAST_COLOUR_RANGE = 0.2  # four steps of Lab

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cosal_torch.functional.constants import vector
-from cosal_torch.functional.filters import resize
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.runtime.constants import vector
 
 DEFAULT_BACKBONE = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
 

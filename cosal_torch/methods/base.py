@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cosal_torch.checks import check_number
-from cosal_torch.chunks import in_chunks
-from cosal_torch.functional.codebook import content_order
+from cosal_torch.functional.matching.codebook import content_order
 from cosal_torch.result import Finish
+from cosal_torch.runtime.checks import check_number
+from cosal_torch.runtime.chunks import in_chunks
 
 Knowledge = dict[str, Tensor]
 """What was learnt from the exemplars of B groups. Every tensor's first axis is B."""

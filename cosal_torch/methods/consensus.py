@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from cosal_torch.coefficients import Coefficients
-from cosal_torch.functional.cues import prior_cues, semantic_cues
-from cosal_torch.functional.matching import (
+from cosal_torch.functional.matching.evidence import (
     Comparison,
     belief_weights,
     colour_evidence,
@@ -20,14 +19,15 @@ from cosal_torch.functional.matching import (
     prototypes,
     semantic_evidence,
 )
-from cosal_torch.functional.region_graph import (
+from cosal_torch.functional.regions.description import Regions
+from cosal_torch.functional.regions.graph import (
     Diffusion,
     decay,
     diffusion,
     gaussian_likeness,
     negative_squared_distances,
 )
-from cosal_torch.functional.regions import Regions
+from cosal_torch.functional.saliency.cues import prior_cues, semantic_cues
 from cosal_torch.methods.base import Knowledge
 
 

@@ -6,17 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.checks import check_choice, check_number, check_weights
-from cosal_torch.functional.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
-from cosal_torch.functional.colour import colour_vectors, rgb_to_lab
-from cosal_torch.functional.composite_indicator import csi_fuse
-from cosal_torch.functional.filters import resize, stretch
-from cosal_torch.functional.layer_graph import best_matches, multilayer_graph, simrank
-from cosal_torch.functional.pyramid import region_pyramid
-from cosal_torch.functional.single_image import single_image_maps, sism
-from cosal_torch.functional.slic import SUPERPIXELS, paint, region_means, region_sums
+from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
+from cosal_torch.functional.image.filters import resize, stretch
+from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
+from cosal_torch.functional.matching.layer_graph import best_matches, multilayer_graph, simrank
+from cosal_torch.functional.regions.pyramid import region_pyramid
+from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means, region_sums
+from cosal_torch.functional.saliency.composite_indicator import csi_fuse
+from cosal_torch.functional.saliency.single_image import single_image_maps, sism
 from cosal_torch.methods.base import Findings, Knowledge, Method
 from cosal_torch.result import Finish
+from cosal_torch.runtime.checks import check_choice, check_number, check_weights
 
 _SAMPLES_PER_WORD = 10
 _EVEN_MATCH = 0.28  # the match at which a true pair is as likely as an unrelated one

@@ -8,17 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.chunks import in_chunks
 from cosal_torch.coefficients import SEMANTIC
-from cosal_torch.functional.embeddings import pool_patches
-from cosal_torch.functional.filters import resize_images
-from cosal_torch.functional.guided import guided_filter
-from cosal_torch.functional.regions import Regions, describe_regions
-from cosal_torch.functional.slic import SUPERPIXELS
+from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.matching.embeddings import pool_patches
+from cosal_torch.functional.regions.description import Regions, describe_regions
+from cosal_torch.functional.regions.slic import SUPERPIXELS
 from cosal_torch.methods.appearance import Appearance, prior_logits
 from cosal_torch.methods.backbone import DEFAULT_BACKBONE, Dino
 from cosal_torch.methods.consensus import Semantics
 from cosal_torch.result import Finish
+from cosal_torch.runtime.chunks import in_chunks
 
 Extractor = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]
 

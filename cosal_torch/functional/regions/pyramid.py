@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.constants import vector
-from cosal_torch.functional.slic import adjacency, region_sums, superpixels
+from cosal_torch.functional.regions.slic import adjacency, region_sums, superpixels
+from cosal_torch.runtime.constants import vector
 
 _KEPT_PER_ROUND = 0.7  # a round can at most halve the regions; gentler rounds stay closer to merging one by one
 _POSITION_WEIGHT = 32.0  # the Lab distance that the image's side counts for

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.region_graph import decay
-from cosal_torch.functional.regions import Regions
+from cosal_torch.functional.regions.description import Regions
+from cosal_torch.functional.regions.graph import decay
 
 _CENTRING = 0.3  # how much of a cue's mean over the image is removed; all of it would hide the object's size
 

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.colour import to_uint8
-from cosal_torch.functional.filters import resize, stretch
-from cosal_torch.functional.hull import hull_areas
-from cosal_torch.functional.itti_koch import conspicuity_maps
-from cosal_torch.runtime import in_float32
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.filters import resize, stretch
+from cosal_torch.functional.masks.hull import hull_areas
+from cosal_torch.functional.saliency.itti_koch import conspicuity_maps
+from cosal_torch.runtime.precision import in_float32
 
 
 class MapClass(IntEnum):

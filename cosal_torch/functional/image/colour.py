@@ -4,7 +4,7 @@ import torch
 from kornia.color import rgb_to_ycbcr
 from torch import Tensor
 
-from cosal_torch.functional.constants import constant, vector
+from cosal_torch.runtime.constants import constant, vector
 
 _HALF = 0.501  # just past a half, so that float32 and float64 round an exact tie the same way
 

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.colour import rgb_to_lab
-from cosal_torch.functional.slic import SUPERPIXELS, region_means, superpixels
+from cosal_torch.functional.image.colour import rgb_to_lab
+from cosal_torch.functional.regions.slic import SUPERPIXELS, region_means, superpixels
 
 
 class Regions(NamedTuple):

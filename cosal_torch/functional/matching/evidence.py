@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.constants import vector
-from cosal_torch.functional.region_graph import gaussian_likeness
+from cosal_torch.functional.regions.graph import gaussian_likeness
+from cosal_torch.runtime.constants import vector
 
 _RARE = 0.004  # an object density below this says no more than "absent"
 _UNCOMMON = 0.02

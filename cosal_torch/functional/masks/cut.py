@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.functional.colour import to_float, to_uint8
-from cosal_torch.functional.mixture import colour_log_likelihood
-from cosal_torch.runtime import in_float32
+from cosal_torch.functional.image.colour import to_float, to_uint8
+from cosal_torch.functional.masks.mixture import colour_log_likelihood
+from cosal_torch.runtime.precision import in_float32
 
 SMOOTHNESS = 4.0
 _COLOUR_WEIGHT = 0.7

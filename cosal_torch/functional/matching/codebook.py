@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.functional.constants import constant
+from cosal_torch.runtime.constants import constant
 
 
 def content_order(groups: Tensor) -> Tensor:

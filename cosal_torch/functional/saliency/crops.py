@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.checks import check_maps, check_number
-from cosal_torch.functional.composite_indicator import salient_points
-from cosal_torch.functional.filters import resize, stretch
-from cosal_torch.functional.hull import components, hull_corners, row_extents
-from cosal_torch.runtime import in_float32
+from cosal_torch.functional.image.filters import resize, stretch
+from cosal_torch.functional.masks.hull import components, hull_corners, row_extents
+from cosal_torch.functional.saliency.composite_indicator import salient_points
+from cosal_torch.runtime.checks import check_maps, check_number
+from cosal_torch.runtime.precision import in_float32
 
 _CROP_MAP_SIZE = (64, 64)
 _POSITIONS = 65  # odd, so that the centre is among them

@@ -10,10 +10,10 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from cosal_torch.checks import MAX_PIXELS, check_pixel_count, check_values
-from cosal_torch.functional.colour import to_uint8
-from cosal_torch.functional.filters import resize_images
-from cosal_torch.threads import map_in_threads
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.runtime.checks import MAX_PIXELS, check_pixel_count, check_values
+from cosal_torch.runtime.threads import map_in_threads
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.constants import cached_constants
+from cosal_torch.runtime.constants import cached_constants
 
 _SHAPES_KEPT = 4  # each graph holds the memory of its whole pass
 

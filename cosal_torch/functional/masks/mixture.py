@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.codebook import kmeans
-from cosal_torch.functional.constants import constant
 from cosal_torch.functional.linalg import invert_symmetric
+from cosal_torch.functional.matching.codebook import kmeans
+from cosal_torch.runtime.constants import constant
 
 _SAMPLES = 512
 _ADDED_VARIANCE = (6 / 255) ** 2  # keeps a component of a single colour finite

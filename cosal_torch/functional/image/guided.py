@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.colour import to_float
-from cosal_torch.functional.filters import gaussian_blur, resize
+from cosal_torch.functional.image.colour import to_float
+from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.linalg import invert_symmetric
 
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.functional.colour import to_float
-from cosal_torch.functional.constants import constant
-from cosal_torch.functional.filters import gaussian_blur, mirror, resample, resize, stretch
+from cosal_torch.functional.image.colour import to_float
+from cosal_torch.functional.image.filters import gaussian_blur, mirror, resample, resize, stretch
+from cosal_torch.runtime.constants import constant
 
 _SIDE = 128  # scales 2 to 8 of a 512-pixel image are 128 down to 2 pixels
 _MAP_SIZE = (32, 32)

@@ -1,33 +1,15 @@
-"""Where, and in what precision, the library computes."""
-
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+"""Choosing the device to compute on."""
 
 import torch
 from torch.utils.data import get_worker_info
 
-from cosal_torch.checks import check_choice
-
-_Parameters = ParamSpec("_Parameters")
-_Returned = TypeVar("_Returned")
+from cosal_torch.runtime.checks import check_choice
 
 
-def in_float32(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
-    """Run without gradients, autocast or another default dtype: exact sums and the FFT need float32."""
-
-    @wraps(function)
-    def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            if (default := torch.get_default_dtype()) == torch.float32:
-                return function(*arguments, **options)
-            torch.set_default_dtype(torch.float32)
-            try:
-                return function(*arguments, **options)
-            finally:
-                torch.set_default_dtype(default)
-
-    return wrapper
+def check_device(device: torch.device) -> None:
+    """Others lack float64 or the integer atomics that make results repeat. `meta` computes nothing, so it may pass."""
+    if device.type != "meta":
+        check_choice("the device's type", device.type, ("cpu", "cuda"))
 
 
 def resolve_device(device: torch.device | str | None) -> torch.device:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.constants import constant
+from cosal_torch.runtime.constants import constant
 
 _FIXED_POINT = 1 << 12
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.functional.colour import lab_to_uint8
+from cosal_torch.functional.image.colour import lab_to_uint8
 
 GRID = 16
 SUPERPIXELS = GRID * GRID

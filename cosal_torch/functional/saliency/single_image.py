@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.colour import rgb_to_lab, to_float
-from cosal_torch.functional.constants import vector
-from cosal_torch.functional.filters import gaussian_blur, mirror, resize, stretch
-from cosal_torch.functional.itti_koch import itti
+from cosal_torch.functional.image.colour import rgb_to_lab, to_float
+from cosal_torch.functional.image.filters import gaussian_blur, mirror, resize, stretch
+from cosal_torch.functional.saliency.itti_koch import itti
+from cosal_torch.runtime.constants import vector
 
 
 def frequency_tuned(images: Tensor) -> Tensor:

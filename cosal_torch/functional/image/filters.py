@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.colour import round_to_uint8, to_uint8
-from cosal_torch.functional.constants import constant
+from cosal_torch.functional.image.colour import round_to_uint8, to_uint8
+from cosal_torch.runtime.constants import constant
 
 _STEEPEST_SHRINK = 64  # much beyond this, the weights of an antialiased resize outgrow CUDA's shared memory
 

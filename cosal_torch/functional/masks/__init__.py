@@ -1,0 +1,1 @@
+"""Stages that turn maps into masks, and measure and mend those."""

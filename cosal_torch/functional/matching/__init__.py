@@ -1,0 +1,1 @@
+"""Stages that compare images with each other."""

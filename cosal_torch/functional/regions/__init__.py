@@ -1,0 +1,1 @@
+"""Stages that split an image into regions, describe them and link them."""
