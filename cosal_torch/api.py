@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.io.images import Source, list_sources, read_all_shrunk
 from cosal_torch.methods import SINGLE_IMAGE_METHODS, SINGLE_IMAGE_SIZE, create_method
 from cosal_torch.methods.base import find_in_groups

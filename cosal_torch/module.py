@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.methods import create_method
 from cosal_torch.methods.base import Findings, Method, find_in_groups
 from cosal_torch.result import BatchResult, Working

@@ -7,9 +7,12 @@ import sys
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
 
 from cosal_torch import ops
-from cosal_torch.ops import plain
+from cosal_torch.ops.regions import MEASURE_SCALE
 from support import ROOT
 
 pytest.importorskip("triton")
@@ -40,12 +43,28 @@ def histograms(count, bins):
 def cut(height, width):
     right, down = torch.rand(2, 2, height, width) * 3
     right[:, :, -1] = down[:, -1] = 0
-    return torch.randn(2, height, width), right, down, 7, 0.3
+    return torch.randn(2, height, width), right, down, 11, 0.3
+
+
+def regions(height, width):
+    return torch.rand(2, 3, height, width) * 50, torch.randint(5, (2, height, width)), 5
+
+
+def blobs(height, width):
+    return torch.rand(2, height, width) < torch.tensor([0.3, 0.6])[:, None, None]
+
+
+def outline(height, width, rows, columns):
+    """Rules that are certain on either side, and depend on the colours in between."""
+    rules = torch.randn(2, 4, rows, columns) / 99
+    rules[..., : columns // 3] = torch.tensor([0, 0, 0, -4.0])[:, None, None]
+    rules[..., columns - columns // 3 :] = torch.tensor([0, 0, 0, 4.0])[:, None, None]
+    return rules, levels(2, height, width, 3).permute(0, 3, 1, 2)
 
 
 # A small `top` makes ties common.
 CASES = [
-    ("assign_superpixels", superpixel_step, (27, 22, 3, 2, 256)),
+    ("assign_superpixels", superpixel_step, (18, 11, 2, 1, 256)),
     ("assign_superpixels", superpixel_step, (12, 15, 4, 3, 2)),
     ("assign_superpixels", superpixel_step, (1, 1, 1, 1, 256)),
     ("lloyd", lambda: (levels(2, 131, 75), levels(2, 100, 75), 3), ()),
@@ -57,9 +76,18 @@ CASES = [
     ("chi_square_affinity", lambda: (histograms(1, 1), histograms(1, 1), 1.0), ()),
     ("promote_peaks", lambda: (torch.rand(3, 37, 41) * torch.tensor([1, 9, 1e-6])[:, None, None],), ()),
     ("promote_peaks", lambda: (levels(2, 1, 9, top=4).float(),), ()),
-    ("relax_cut", cut, (19, 31)),
+    ("relax_cut", cut, (51, 99)),
     ("relax_cut", cut, (1, 5)),
     ("relax_cut", cut, (5, 1)),
+    ("count_words", word_count, (3, 7, 5, 9, 256, 256)),
+    ("region_statistics", regions, (19, 23)),
+    ("region_statistics", regions, (1, 1)),
+    ("label_pieces", lambda: (blobs(37, 41),), ()),
+    ("label_pieces", lambda: (blobs(9, 1),), ()),
+    ("flip_specks", lambda: (blobs(37, 41), True, 5), ()),
+    ("flip_specks", lambda: (blobs(1, 30), False, 2), ()),
+    ("draw_masks", outline, (70, 150, 9, 12)),
+    ("draw_masks", outline, (5, 1, 9, 12)),
 ]
 
 
@@ -76,8 +104,21 @@ def _poisoned_buffers():
 def test_kernel_equals_plain_version(name, make, sizes):
     arguments = make(*sizes)
     on_device = [value.to(DEVICE) if torch.is_tensor(value) else value for value in arguments]
-    found, expected = getattr(cosal_kernels, name)(*on_device), getattr(plain, name)(*arguments)
+    found, expected = getattr(cosal_kernels, name)(*on_device), ops.PLAIN_VERSIONS[name](*arguments)
+    if name == "region_statistics":  # sums of fixed-point numbers, whose last bit depends on the logarithm's
+        torch.testing.assert_close(found[0].cpu() / MEASURE_SCALE, expected[0] / MEASURE_SCALE, atol=1e-3, rtol=0)
+        torch.testing.assert_close(found[2], expected[2], atol=1, rtol=0, check_device=False)
+        found, expected = found[1], expected[1]
     torch.testing.assert_close(found, expected, check_device=False)
+
+
+@given(st.integers(1, 30), st.integers(1, 30))
+def test_pieces_are_scipys(height, width):
+    masks = blobs(height, width)
+    for mask, labels in zip(masks.numpy(), ops.label_pieces(masks).numpy()):
+        for side in mask, ~mask:
+            expected, count = ndimage.label(side)
+            assert len(set(zip(expected[side], labels[side]))) == len(set(labels[side])) == count
 
 
 @pytest.mark.parametrize(("name", "make", "sizes"), {case[0]: case for case in CASES}.values())
@@ -86,9 +127,22 @@ def test_operator_declares_its_shapes_and_has_a_cuda_kernel(name, make, sizes):
     assert torch._C._dispatch_has_kernel_for_dispatch_key(f"cosal::{name}", "CUDA")
 
 
-def test_kernels_compile_for_sm90_once_and_without_spills():
+def test_kernels_compile_once_and_fit_every_card():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, ROOT / "benchmarks/compile_kernels.py"]
     builds = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-    assert {build["launcher"] for build in builds} == set(cosal_kernels.__all__)
-    assert [build for build in builds if build["spilled_bytes"] or build["variants"] != 1] == []
+    defaults = [build for build in builds if build["settings"] == "default"]
+    for card in 75, 80, 86, 89, 90:
+        assert {build["launcher"] for build in defaults if build["card"] == card} == set(ops.PLAIN_VERSIONS)
+    assert [build for build in builds if not build["fits"] or build["variants"] != 1] == []
+    assert [build for build in defaults if build["spilled_bytes"] and build["card"] >= 80] == []
+
+
+def test_without_a_c_compiler_the_plain_versions_are_picked(monkeypatch, tmp_path):
+    assert ops.triton_can_build()
+    monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    assert not ops.triton_can_build()
+    monkeypatch.delenv("CC")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    script = "import torch; from cosal_torch import ops; print(ops.uses_kernels(torch.device('cuda')))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

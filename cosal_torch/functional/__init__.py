@@ -1,8 +1,9 @@
 """Every stage as a plain batched function. Stages trust their callers: the entry points do the checking."""
 
 from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
-from cosal_torch.functional.image.filters import gaussian_blur, resize, resize_images, stretch
+from cosal_torch.functional.image.filters import gaussian_blur, resize, stretch
 from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.masks.cut import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
 from cosal_torch.functional.masks.hull import hull_areas
 from cosal_torch.functional.masks.mixture import colour_log_likelihood, fit_mixtures

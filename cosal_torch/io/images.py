@@ -11,9 +11,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from cosal_torch.functional.image.colour import to_uint8
-from cosal_torch.functional.image.filters import resize_images
+from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.runtime.checks import MAX_PIXELS, check_pixel_count, check_values
-from cosal_torch.runtime.threads import map_in_threads
+from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]
@@ -143,7 +143,7 @@ def read_all_shrunk(sources: Sequence[Source], side: int) -> tuple[Tensor, list[
     shrunk = torch.empty(len(sources), 3, side, side, dtype=torch.uint8)
     sizes = []
     are_files = all(isinstance(source, str | os.PathLike) for source in sources)
-    results = map_in_threads(partial(read_shrunk, side=side), sources, torch.get_num_threads() if are_files else 1)
+    results = map_in_threads(partial(read_shrunk, side=side), sources, own_cores() if are_files else 0)
     for index, (image, size) in enumerate(results):
         shrunk[index] = image
         sizes.append(size)

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.coefficients import SEMANTIC
-from cosal_torch.functional.image.filters import resize_images
 from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.matching.embeddings import pool_patches
 from cosal_torch.functional.regions.description import Regions, describe_regions
 from cosal_torch.functional.regions.slic import SUPERPIXELS

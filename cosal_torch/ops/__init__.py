@@ -3,52 +3,86 @@
 Each is a torch operator, so `torch.compile` and fake tensors see one node with a static shape.
 """
 
+import os
+import shutil
+import sysconfig
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cosal_torch.ops import plain
+from cosal_torch.ops import masks, peaks, regions, words
+
+PLAIN_VERSIONS: dict[str, Callable[..., Any]] = {}
+"""By name. `cosal_kernels` has a launcher of each name, with the same arguments."""
+
+_OLDEST_CARD = (7, 5)  # the oldest that the kernels are compiled for in the tests
 
 # `torch.library.custom_op` would import the compiler on first use, which doubles a cold start.
 _LIBRARY = torch.library.Library("cosal", "DEF")
 
 
-def _define(version: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
+def triton_can_build() -> bool:
+    """Triton builds each launcher with a C compiler and Python's headers. Slim containers have neither."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    headers = Path(sysconfig.get_path("include", "posix_prefix"), "Python.h")
+    return find_spec("triton") is not None and any(map(shutil.which, compilers)) and headers.is_file()
+
+
+_TRITON_CAN_BUILD = triton_can_build()
+
+
+@cache
+def uses_kernels(device: torch.device) -> bool:
+    return device.type == "cuda" and _TRITON_CAN_BUILD and torch.cuda.get_device_capability(device) >= _OLDEST_CARD
+
+
+def _define(plain: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
     """Register a plain version, its kernel of the same name, and a function that gives its output shapes."""
-    name = version.__name__
+    name = plain.__name__
 
-    def kernel(*arguments: Any) -> Any:
-        return getattr(import_module("cosal_kernels"), name)(*arguments)
+    def on_cuda(*arguments: Any) -> Any:
+        chosen = getattr(import_module("cosal_kernels"), name) if uses_kernels(arguments[0].device) else plain
+        return chosen(*arguments)
 
-    _LIBRARY.define(name + torch.library.infer_schema(version, mutates_args=()))
-    _LIBRARY.impl(name, version, "CompositeExplicitAutograd")
-    if find_spec("triton"):
-        _LIBRARY.impl(name, kernel, "CUDA")
+    PLAIN_VERSIONS[name] = plain
+    _LIBRARY.define(name + torch.library.infer_schema(plain, mutates_args=()))
+    _LIBRARY.impl(name, plain, "CompositeExplicitAutograd")
+    if _TRITON_CAN_BUILD:
+        _LIBRARY.impl(name, on_cuda, "CUDA")
     torch.library.register_fake(f"cosal::{name}", outputs, lib=_LIBRARY)
     return getattr(torch.ops.cosal, name).default
 
 
-def _like(tensor: Tensor) -> Tensor:
-    return tensor.new_empty(tensor.shape)
+def _like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return tensor.new_empty(tensor.shape, dtype=dtype)
+
+
+def _region_statistics(lab: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    pairs = labels.new_empty((lab.shape[0], count, count), dtype=torch.int32)
+    return labels.new_empty((lab.shape[0], regions.MEASURES, count)), pairs, _like(pairs)
+
+
+def _word_counts(images: Tensor, codebooks: Tensor, labels: Tensor, count: int, side: int) -> Tensor:
+    return images.new_empty((images.shape[0], count, codebooks.shape[1]), dtype=torch.int32)
 
 
 assign_superpixels = _define(
-    plain.assign_superpixels,
-    lambda colours, sums, *_: (colours.new_empty(colours[:, 0].shape, dtype=torch.int64), _like(sums)),
+    regions.assign_superpixels, lambda colours, sums, *_: (_like(colours[:, 0], torch.int64), _like(sums))
 )
-lloyd = _define(plain.lloyd, lambda samples, starts, iterations: _like(starts))
-count_words = _define(
-    plain.count_words,
-    lambda images, words, labels, regions, side: images.new_empty(
-        (images.shape[0], regions, words.shape[1]), dtype=torch.int32
-    ),
-)
+region_statistics = _define(regions.region_statistics, _region_statistics)
+lloyd = _define(words.lloyd, lambda samples, starts, iterations: _like(starts))
+count_words = _define(words.count_words, _word_counts)
 chi_square_affinity = _define(
-    plain.chi_square_affinity, lambda rows, columns, theta: rows.new_empty((*rows.shape[:2], columns.shape[1]))
+    words.chi_square_affinity, lambda rows, columns, theta: rows.new_empty((*rows.shape[:2], columns.shape[1]))
 )
-relax_cut = _define(plain.relax_cut, lambda gain, *_: _like(gain))
-promote_peaks = _define(plain.promote_peaks, _like)
+promote_peaks = _define(peaks.promote_peaks, _like)
+relax_cut = _define(masks.relax_cut, lambda gain, *_: _like(gain))
+label_pieces = _define(masks.label_pieces, lambda planes: _like(planes, torch.int32))
+flip_specks = _define(masks.flip_specks, lambda planes, *_: _like(planes))
+draw_masks = _define(masks.draw_masks, lambda rules, images: _like(images[:, 0], torch.bool))

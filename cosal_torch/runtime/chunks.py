@@ -1,37 +1,64 @@
 """Working through a batch in pieces: small enough for the CPU's cache, or for a bounded share of a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-_IMAGES_ON_CPU = 8
+_Outcome = TypeVar("_Outcome")
+
+_IMAGES_ON_CPU = 16
 _IMAGES_ON_GPU = 256
+_UNIT_PIXELS = 128 * 128
+
+
+def pixel_cost(height: int, width: int) -> int:
+    """How many 128-pixel images one of this size is worth."""
+    return max(1, height * width // _UNIT_PIXELS)
+
+
+def each_chunk(
+    work: Callable[[slice], _Outcome], costs: Sequence[int], device: torch.device
+) -> Iterator[tuple[slice, _Outcome]]:
+    """Call `work` on runs of items whose costs, in 128-pixel images, suit `device`. If it runs short, they halve."""
+    budget = _IMAGES_ON_CPU if device.type == "cpu" and not torch.compiler.is_compiling() else _IMAGES_ON_GPU
+    start = 0
+    while start < len(costs):
+        stop, spent = start + 1, costs[start]
+        while stop < len(costs) and spent + costs[stop] <= budget:
+            stop, spent = stop + 1, spent + costs[stop]
+        try:
+            outcome = work(slice(start, stop))
+        except torch.OutOfMemoryError:
+            if stop - start == 1:
+                raise
+            budget = spent // 2
+            continue
+        yield slice(start, stop), outcome
+        start = stop
 
 
 def in_chunks(
     function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], device: torch.device, cost: int = 1
 ) -> list[Tensor]:
-    """Apply `function` on `device` to slices of the non-empty inputs, and join its outputs where the inputs live.
+    """Apply `function` on `device` to slices of the non-empty inputs, and join its outputs where the inputs live."""
 
-    `cost` is how many 128-pixel images an item is worth. If the GPU runs short, the slices are halved.
-    """
-    cache_sized = device.type == "cpu" and not torch.compiler.is_compiling()
-    step = max(1, (_IMAGES_ON_CPU if cache_sized else _IMAGES_ON_GPU) // cost)
-    count, start = inputs[0].shape[0], 0
+    def work(span: slice) -> Sequence[Tensor]:
+        return function(*(tensor[span].to(device) for tensor in inputs))
+
+    count = inputs[0].shape[0]
     outputs: list[Tensor] = []
-    while start < count:
-        try:
-            parts = function(*(tensor[start : start + step].to(device) for tensor in inputs))
-        except torch.OutOfMemoryError:
-            if min(step, count - start) == 1:
-                raise
-            step = min(step, count - start) // 2
-            continue
-        if step >= count:
+    for span, parts in each_chunk(work, [cost] * count, device):
+        if span.stop - span.start == count:
             return [part.to(inputs[0].device) for part in parts]
         outputs = outputs or [inputs[0].new_empty((count, *part.shape[1:]), dtype=part.dtype) for part in parts]
         for output, part in zip(outputs, parts):
-            output[start : start + step] = part
-        start += step
+            output[span] = part
     return outputs
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU, torch's allocator raises a bare `RuntimeError`."""
+    from_allocator = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return from_allocator or isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -26,12 +26,9 @@ def _capture(function: Callable[[Tensor], Sequence[Tensor]], example: Tensor) ->
     with torch.cuda.stream(stream):
         function(argument)  # compiles kernels, plans FFTs and copies constants, none of which can be captured
     torch.cuda.current_stream().wait_stream(stream)
-    # Cleared on both sides, cuBLAS's workspace lands in this graph's own pool, where no other graph can free it.
-    torch._C._cuda_clearCublasWorkspaces()
     # Thread-local mode leaves a DataLoader's pinning thread free to call CUDA meanwhile.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         outputs = function(argument)
-    torch._C._cuda_clearCublasWorkspaces()
     return _Capture(graph, argument, outputs, cached_constants())
 
 

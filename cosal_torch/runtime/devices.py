@@ -21,7 +21,7 @@ def resolve_device(device: torch.device | str | None) -> torch.device:
         device = torch.device(device)
     except RuntimeError:
         raise ValueError(f"device must be like cpu, cuda or cuda:1; got {device!r}") from None
-    check_choice("the device's type", device.type, ("cpu", "cuda"))
+    check_device(device)
     if device.type == "cuda" and in_worker and not torch.cuda.is_initialized():
         raise RuntimeError(
             "CUDA cannot be started inside a DataLoader worker: pass device='cpu' there, or let workers only "

@@ -1,27 +1,148 @@
-"""Where, and in what precision, the library computes."""
+"""Computing in true float32, whatever the caller's settings, and leaving those as they were."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 
+_EXACT = ("none", "ieee")
+
+
+@contextmanager
+def _switched_to_ieee(*backends: Any) -> Iterator[None]:
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before):
+            backend.fp32_precision = "none"  # a precision that was only inherited must stay so
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
+
+
+@contextmanager
+def _ieee_products() -> Iterator[None]:
+    backends: Any = torch.backends
+    switches = backends.cuda.matmul, backends.mkldnn.matmul
+    if all(switch.fp32_precision in _EXACT for switch in switches):
+        yield
+        return
+    with _switched_to_ieee(*switches):
+        # torch has an older switch too, and raises an error wherever it finds that the two disagree.
+        older = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(older)
+
+
+def _ieee_convolutions() -> AbstractContextManager[None]:
+    backends: Any = torch.backends
+    return _switched_to_ieee(backends.cudnn.conv, backends.mkldnn.conv)
+
+
+class _SharedSetting:
+    """A setting of the whole process. The first thread to enter makes it, and the last to leave undoes it."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[None]]) -> None:
+        self._setting, self._undo, self._lock, self._users = setting, ExitStack(), threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._setting())
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+_EXACT_PRODUCTS, _EXACT_CONVOLUTIONS = _SharedSetting(_ieee_products), _SharedSetting(_ieee_convolutions)
+
+
+def _matmul(first: Tensor, second: Tensor) -> Tensor:
+    with _EXACT_PRODUCTS:
+        return (first @ second).contiguous()
+
+
+def _convolve(planes: Tensor, weight: Tensor, bias: Tensor | None, padding: int, dilation: int) -> Tensor:
+    with _EXACT_CONVOLUTIONS:
+        return torch.nn.functional.conv2d(planes, weight, bias, padding=padding, dilation=dilation)
+
+
+# Compiled code cannot switch a setting, so it calls these operators, which can.
+_LIBRARY = torch.library.Library("cosal_exact", "DEF")
+for _function in _matmul, _convolve:
+    _name = _function.__name__.lstrip("_")
+    _LIBRARY.define(_name + torch.library.infer_schema(_function, mutates_args=()))
+    _LIBRARY.impl(_name, _function, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cosal_exact::{_name}", _function, lib=_LIBRARY)
+
+
+class _TracedExactProducts(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.matmul, Tensor.__matmul__, torch.matmul):
+            return torch.ops.cosal_exact.matmul(*args)
+        return func(*args, **(kwargs or {}))
+
+
+def convolve(planes: Tensor, weight: Tensor, bias: Tensor | None = None, padding: int = 0, dilation: int = 1) -> Tensor:
+    """`conv2d` without TF32, which CUDA uses for convolutions unless it is told not to."""
+    operator = torch.ops.cosal_exact.convolve if torch.compiler.is_compiling() else _convolve
+    return operator(planes, weight, bias, padding, dilation)
+
+
+def exact_products(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+    """Run without TF32 or bfloat16 matrix products, whose rounding makes an object out of a flat image."""
+
+    @wraps(function)
+    def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
+        with _TracedExactProducts() if torch.compiler.is_compiling() else _EXACT_PRODUCTS:
+            return function(*arguments, **options)
+
+    return wrapper
+
 
 def in_float32(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
-    """Run without gradients, autocast or another default dtype: exact sums and the FFT need float32."""
+    """`exact_products`, and no gradients, autocast or other default dtype: exact sums and the FFT need float32."""
+    exactly = exact_products(function)
 
     @wraps(function)
     def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             if (default := torch.get_default_dtype()) == torch.float32:
-                return function(*arguments, **options)
+                return exactly(*arguments, **options)
             torch.set_default_dtype(torch.float32)
             try:
-                return function(*arguments, **options)
+                return exactly(*arguments, **options)
             finally:
                 torch.set_default_dtype(default)
 
     return wrapper
+
+
+def network_dtype(device: torch.device) -> torch.dtype:
+    """What a pretrained network computes in: 16 bits wherever the hardware is faster for it."""
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def network_precision(device: torch.device) -> AbstractContextManager[None]:
+    """Autocast to `network_dtype`. Without its cache, it is safe to capture in a CUDA graph."""
+    dtype = network_dtype(device)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)

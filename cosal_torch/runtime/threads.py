@@ -1,9 +1,13 @@
 """Decoding and encoding in parallel. Pillow and torch release the interpreter lock while they work."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import torch
+from torch.utils.data import get_worker_info
 
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
@@ -12,8 +16,11 @@ _Outcome = TypeVar("_Outcome")
 def map_in_threads(
     function: Callable[[_Item], _Outcome], items: Iterable[_Item], threads: int, ahead: int = 64
 ) -> Iterator[_Outcome]:
-    """Like `Executor.map`, but takes at most `ahead` items before their outcomes are used, so memory is bounded."""
-    if threads < 2:
+    """Like `Executor.map`, but takes at most `ahead` items before their outcomes are used, so memory is bounded.
+
+    With no threads, the caller's own does the work.
+    """
+    if not threads:
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(threads)
@@ -27,3 +34,13 @@ def map_in_threads(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def own_cores() -> int:
+    """This process's share of the cores. `torchrun` sets torch's thread count to one, so that says nothing there."""
+    if get_worker_info() is not None:
+        return 1
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        return torch.get_num_threads()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ["LOCAL_WORLD_SIZE"]))

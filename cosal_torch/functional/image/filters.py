@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.image.colour import round_to_uint8, to_uint8
 from cosal_torch.runtime.constants import constant
+from cosal_torch.runtime.precision import exact_products
 
 _STEEPEST_SHRINK = 64  # much beyond this, the weights of an antialiased resize outgrow CUDA's shared memory
 
@@ -26,16 +26,6 @@ def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(planes, size, mode="bilinear", antialias=size[0] < height or size[1] < width)
 
 
-def resize_images(images: Tensor, side: int) -> Tensor:
-    """(B, 3, H, W) images -> (B, 3, side, side) uint8, whatever their aspect ratio."""
-    images = to_uint8(images)
-    if images.shape[-2:] == (side, side):
-        return images.contiguous()
-    if images.device.type == "cpu" and max(images.shape[-2:]) >= 8 * side:
-        return resize(images, (side, side)).contiguous()  # spares a float copy of a large photo
-    return round_to_uint8(resize(images.float(), (side, side))).contiguous()
-
-
 def _mirrored_indices(size: int, margin: int) -> Tensor:
     period = 2 * size - 2
     folded = torch.arange(-margin, size + margin) % period
@@ -50,7 +40,8 @@ def mirror(planes: Tensor, margin: int) -> Tensor:
     return planes[:, :, rows[:, None], columns]
 
 
-def _filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
+def filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
+    """(target, source) weights that resample an axis: Gaussian, or else a triangle that widens when shrinking."""
     centres = (torch.arange(target, dtype=torch.float64) + 0.5) * source / target - 0.5
     offsets = (torch.arange(source) - centres[:, None]).abs()
     if sigma is None:
@@ -60,9 +51,10 @@ def _filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
     return (weights / weights.sum(1, keepdim=True)).float()
 
 
+@exact_products
 def _filter(planes: Tensor, size: tuple[int, int], sigma: float | None) -> Tensor:
-    across = planes @ constant(_filter_matrix, planes, planes.shape[-1], size[1], sigma).T
-    return constant(_filter_matrix, planes, planes.shape[-2], size[0], sigma) @ across
+    across = planes @ constant(filter_matrix, planes, planes.shape[-1], size[1], sigma).T
+    return constant(filter_matrix, planes, planes.shape[-2], size[0], sigma) @ across
 
 
 def resample(planes: Tensor, size: tuple[int, int]) -> Tensor:

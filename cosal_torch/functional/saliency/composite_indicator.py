@@ -45,9 +45,15 @@ def salient_points(maps: Tensor) -> Tensor:
     return (levels > threshold[:, None]).view(maps.shape)
 
 
+def _neighbourhoods(planes: Tensor) -> Tensor:
+    """(B, H, W) -> (B, 9, H * W). On CUDA, `F.unfold` would launch once for each plane."""
+    windows = F.pad(planes.float(), (1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1)
+    return windows.permute(0, 3, 4, 1, 2).flatten(3).flatten(1, 2)
+
+
 def saliency_density(maps: Tensor, points: Tensor) -> Tensor:
     """Eq. 3, (B,): the points' mean difference from their salient 8-neighbours. A lone point adds nothing."""
-    values, salient = (F.unfold(planes[:, None].float(), 3, padding=1) for planes in (maps, points))
+    values, salient = _neighbourhoods(maps), _neighbourhoods(points)
     differences = ((values - values[:, 4:5]).abs() * salient).sum(1) / (salient.sum(1) - 1).clamp(min=1)
     return (differences * salient[:, 4]).sum(1) / salient[:, 4].sum(1).clamp(min=1)
 

@@ -3,13 +3,13 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
 from cosal_torch.functional.image.colour import to_float
 from cosal_torch.functional.image.filters import gaussian_blur, mirror, resample, resize, stretch
 from cosal_torch.runtime.constants import constant
+from cosal_torch.runtime.precision import convolve
 
 _SIDE = 128  # scales 2 to 8 of a 512-pixel image are 128 down to 2 pixels
 _MAP_SIZE = (32, 32)
@@ -37,7 +37,7 @@ def gabor_energy(intensity: Tensor) -> Tensor:
     """(B, 1, H, W) -> (B, 4, H, W) response at 0, 45, 90 and 135 degrees. Borders are mirrored."""
     # Without its offset a flat image is exactly zero, however coarsely the convolution rounds.
     padded = mirror(intensity - intensity[..., :1, :1], 4)
-    squares = F.conv2d(padded, constant(_gabor_bank, intensity)).square_()
+    squares = convolve(padded, constant(_gabor_bank, intensity)).square_()
     return (squares[:, :4] + squares[:, 4:]).sqrt_()
 
 
