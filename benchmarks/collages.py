@@ -41,23 +41,25 @@ def _paste(canvas, piece, share, generator):
     return layer[3] > 0.5
 
 
-def collages(groups, count, seed, shapes_distract=True):
-    """Each group shares an object from one of `groups`, or a flat shape, and may have a distractor per image."""
+def collages(groups, count, seed, shapes_distract=True, have_rivals=False):
+    """Each group shares an object from one of `groups`, or a flat shape, and may have a distractor per image.
+
+    With `have_rivals`, all the images of a group have the same distractor, so only a prompt can tell them apart.
+    """
     generator, noise = random.Random(seed), torch.Generator().manual_seed(seed)
     for _ in range(count):
         length, is_shape = generator.choice([2, 2, 3, 5]), generator.random() < 0.35
         backdrop, tint, *others = _colours(2 + 2 * length, generator)
         source, *other_sources = generator.sample(groups, 1 + length)
-        is_distracted = generator.random() < 0.5 and (shapes_distract or not is_shape)
+        is_distracted = have_rivals or (generator.random() < 0.5 and (shapes_distract or not is_shape))
         backdrop_varies, grain = generator.random() < 0.3, generator.choice([0, 0, 2, 6])
         share, power = 0.06 * 10 ** generator.random(), generator.choice([1, 2, 8])
         group = []
         for index, other in enumerate(other_sources):
             canvas = (others[length + index] if backdrop_varies else backdrop).repeat(1, SIDE, SIDE)
             if is_distracted:
-                piece = (
-                    _shape(others[index], generator.choice([2, 8])) if is_shape else _cut_out(generator.choice(other))
-                )
+                colour, photos = (others[0], other_sources[0]) if have_rivals else (others[index], other)
+                piece = _shape(colour, generator.choice([2, 8])) if is_shape else _cut_out(generator.choice(photos))
                 _paste(canvas, piece, generator.uniform(0.15, 0.5), generator)
             piece = _shape(tint, power) if is_shape else _cut_out(source[index % len(source)])
             mask = _paste(canvas, piece, max(share, 0.2 * is_distracted) * generator.uniform(0.8, 1.25), generator)

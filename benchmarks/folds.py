@@ -46,4 +46,5 @@ def class_of(group):
 
 
 def fold_of(group):
-    return _FOLD_OF_CLASS[class_of(group)]
+    """None for a group that no fit has seen."""
+    return _FOLD_OF_CLASS.get(class_of(group)) if group else None

@@ -7,13 +7,17 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy import ndimage
 
-from cosal_torch.data import GroupFolder
-from cosal_torch.functional import resize
-from cosal_torch.io.images import read_image, read_mask
+from cosal_torch.functional import mask_boxes, resize
+from cosal_torch.io.folders import counterparts, image_folders
+from cosal_torch.io.images import read_image
+from cosal_torch.io.labels import read_mask
+from cosal_torch.prompt import Prompt
 
-GROUP_SETS = ("imagepair", "icoseg", "msrc", "pascal")
+GROUP_SETS = ("imagepair", "icoseg", "msrc", "pascal", "coco", "davis")
 
 
 class Example(NamedTuple):
@@ -29,12 +33,19 @@ class Flip(NamedTuple):
     companions: list[list[tuple[int, int]]]
 
 
+def load_named_groups(data, name):
+    images, masks = Path(data, name, "images"), Path(data, name, "masks")
+    return {
+        folder.as_posix(): [
+            Example(read_image(images / folder / file), read_mask(mask))
+            for file, mask in zip(files, counterparts(files, masks / folder))
+        ]
+        for folder, files in image_folders(images)
+    }
+
+
 def load_groups(data, name):
-    folder = GroupFolder(Path(data, name, "images"), Path(data, name, "masks"))
-    return [
-        [Example(read_image(image), read_mask(mask)) for image, mask in zip(images, masks)]
-        for images, masks in zip(folder.groups, folder.masks)
-    ]
+    return list(load_named_groups(data, name).values())
 
 
 def flips(groups, count, seed):
@@ -57,3 +68,20 @@ def strangers(groups, index, count, generator):
     """`count` members of as many groups other than the one at `index`."""
     others = generator.sample([other for other in range(len(groups)) if other != index], count)
     return [generator.choice(groups[other]) for other in others]
+
+
+PROMPT_KINDS = ("mask", "box", "click")
+
+
+def prompt_from(mask, kind):
+    """The true mask, the box of its largest piece, or a click at that piece's innermost point."""
+    if kind == "mask":
+        return Prompt(mask=mask)
+    pieces, _ = ndimage.label(mask.numpy())
+    largest = pieces == np.bincount(pieces.ravel())[1:].argmax() + 1
+    if kind == "box":
+        left, top, right, bottom = mask_boxes(torch.from_numpy(largest)).tolist()
+        return Prompt(box=(left, top, right + 1, bottom + 1))
+    depths = ndimage.distance_transform_edt(np.pad(largest, 1))[1:-1, 1:-1]
+    y, x = np.unravel_index(depths.argmax(), depths.shape)
+    return Prompt(points=[(x, y)])

@@ -26,7 +26,8 @@ from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import measure, peak_bytes
 from cosal_torch.cli import main as cosal
-from cosal_torch.io.images import read_image, read_shrunk
+from cosal_torch.io.images import read_image
+from cosal_torch.io.originals import read_shrunk
 from scene_files import write_tree
 from tables import print_table
 

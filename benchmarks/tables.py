@@ -8,9 +8,10 @@ def _cell(value):
 
 
 def print_table(rows):
-    """Print dicts with the same keys, each as soon as it is made."""
-    for index, row in enumerate(rows):
-        if not index:
-            print("|", " | ".join(name.replace("_", " ") for name in row), "|\n" + "|---" * len(row) + "|")
-        print("|", " | ".join(map(_cell, row.values())), "|", flush=True)
-    print()
+    """Print dicts, with a column for each key that any of them has."""
+    rows = list(rows)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    print("|", " | ".join(name.replace("_", " ") for name in names), "|\n" + "|---" * len(names) + "|")
+    for row in rows:
+        print("|", " | ".join(_cell(row.get(name, "")) for name in names), "|")
+    print(flush=True)

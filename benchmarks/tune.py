@@ -1,133 +1,295 @@
-"""Fit the coefficients of `appearance` or `semantic` to all the labelled sets at once, starting from the current ones.
+"""Fit `appearance` to all the labelled sets at once: once for each fold, and once on everything.
 
-Prints a replacement for the entry in `cosal_torch/coefficients.py`.
+Every fit starts from the same round numbers, so a fold's fit knows nothing of its held-out classes. The last fit is
+written to `cosal_torch/methods/appearance/fitted.py`, with the scores of the others on their held-out classes.
 """
 
 import argparse
+import itertools
+import pickle
 import random
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from tqdm import tqdm, trange
 
 from collages import collages
-from cosal_torch.coefficients import Coefficients
-from cosal_torch.functional import Regions, region_means, resize, resize_images
-from cosal_torch.methods import create_method
-from cosal_torch.methods.consensus import Consensus, Semantics, prior
-from labelled import GROUP_SETS, flips, load_groups, strangers
+from cosal_torch.functional import Regions, describe_regions, region_means
+from cosal_torch.functional.matching.evidence import ColourEvidence
+from cosal_torch.functional.regions.description import Features
+from cosal_torch.functional.saliency.cues import PriorCues
+from cosal_torch.methods.appearance import Appearance, fitted
+from cosal_torch.methods.appearance.method import AppearanceDescription
+from cosal_torch.methods.appearance.presence import Objects, judge_presence, match_objects
+from cosal_torch.methods.appearance.prior import find_prior, with_marks
+from cosal_torch.methods.appearance.weights import (
+    ConsensusWeights,
+    Leaks,
+    MarkWeights,
+    PresenceWeights,
+    PriorWeights,
+    RoundWeights,
+    Weights,
+)
+from fitting import FITS, HELD_OUT, in_processes, one_group, viewed
+from folds import fold_of
+from labelled import GROUP_SETS, flips, load_named_groups, strangers
+from scoring import CrossValidated, max_f
+from spoiling import greyed
 
-SET_WEIGHTS = {"imagepair": 1.0, "icoseg": 1.6, "msrc": 1.0, "pascal": 1.0, "collages": 0.8}
-# Where a class has many colours, appearance cannot tell a stranger, and should not lower its bar for that.
-PRESENCE_WEIGHTS = {"imagepair": 2.0, "icoseg": 2.0, "msrc": 0.3, "pascal": 0.3, "collages": 0.5}
-FLIP_SET = {"appearance": ("icoseg", 0.45), "semantic": ("msrc", 0.25)}
+SIDE = 128
+SET_WEIGHTS = {"imagepair": 1, "icoseg": 2, "msrc": 1, "pascal": 1, "coco": 0.15, "davis": 0.25, "collages": 0.7}
+FLIP_WEIGHT, PRIOR_WEIGHT = 0.4, 0.15
+SHARPNESS = 1.5  # maps are shown with more contrast than their log odds have
+GREY_SHARE = 0.03
+MOST_MEMBERS_LOST = 0.008  # of any set, when the bar for presence is placed
+
+_SCALES = Features(1.0, 1.0, 1.0, 3.0, 3.0, 1.0, 1.0, 1.0, 1.0)
+_ROUND = RoundWeights(
+    ColourEvidence(0.5, -0.5, 2.0, 0.5, 0.0, 0.5, 0.0), object_size=0.5, prior=0.5, last_round=0.0, bias=1.0
+)
+_CUES = PriorCues(*[0.0] * len(PriorCues._fields))._replace(enclosed=4.0, on_every_side=-0.5, look_off_centre=-10.0)
+START = Weights(
+    prior=PriorWeights(_SCALES, 0.1, _SCALES, 1e-4, Leaks(1.0, 0.5, 1.0), 3.0, _CUES, -3.0),
+    consensus=ConsensusWeights(_SCALES, (_ROUND, _ROUND)),
+    marks=MarkWeights(inside=8.0, outside=-8.0, like_inside=1.0, like_outside=-1.0, bias=1.0),
+    prompted_consensus=ConsensusWeights(_SCALES, (_ROUND, _ROUND)),
+    presence=PresenceWeights(_SCALES, bar_power=2.0, bar_scale=1.0),
+)
+POSITIVE = ("scales", "edge_barrier", "distant_links", "leaks", "stiffness")
+# How far a step moves a weight, where its cue is far from the order of one.
+STEP_SIZES = {
+    **dict.fromkeys(["prior", "last_round"], 0.3),
+    **dict.fromkeys(["enclosed", "contrast", "keeps_up", "in_some_object_if_alike", "alike", "inside", "outside"], 3),
+    **dict.fromkeys(["spread_vertically", "spread_horizontally", "look_off_centre"], 10),
+    **dict.fromkeys(["high_or_low", "to_one_side"], 20),
+}
+
+
+def map_leaves(function, tree, path=()):
+    """Rebuild nested tuples with `function(path, number)` in place of each number."""
+    if not isinstance(tree, tuple):
+        return function(path, tree)
+    names = getattr(tree, "_fields", range(len(tree)))
+    items = [map_leaves(function, item, (*path, str(name))) for name, item in zip(names, tree)]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def moved(start, offsets):
+    """The weights that lie at `offsets` from `start`. Those that must stay positive move by factors."""
+    remaining = iter(offsets)
+
+    def move(path, number):
+        if any(name.endswith(POSITIVE) for name in path):
+            return number * (next(remaining) * 0.7).exp()
+        return number + next(remaining) * STEP_SIZES.get(path[-1], 1)
+
+    return map_leaves(move, start)
+
+
+def descend(start, part_names, losses, steps, rate, seed):
+    """Adam on the named parts of the weights. `losses(method, generator)` yields the terms of one step."""
+    parts, count = tuple(getattr(start, name) for name in part_names), itertools.count()
+    map_leaves(lambda *_: next(count), parts)
+    offsets, method, generator = torch.zeros(next(count), requires_grad=True), Appearance(), random.Random(seed)
+    optimiser = torch.optim.Adam([offsets], rate, betas=(0.9, 0.98))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        method.weights = start._replace(**dict(zip(part_names, moved(parts, offsets))))
+        sum(losses(method, generator)).backward()
+        torch.nn.utils.clip_grad_norm_([offsets], 2.0)
+        optimiser.step()
+        schedule.step()
+    rounded = map_leaves(lambda _, number: float(f"{number.item():.3g}"), moved(parts, offsets))
+    return start._replace(**dict(zip(part_names, rounded)))
 
 
 class Described(NamedTuple):
     regions: Regions
-    semantics: Semantics | None
-    truth: torch.Tensor  # (masks, R): each region's share of each object
+    truths: torch.Tensor  # (masks, R): each region's share of each object
+    marks: torch.Tensor  # (kinds of prompt, R, 2)
 
 
 @torch.no_grad()
-def describe(method, image, masks):
-    labels, regions, semantics = method.describe(resize_images(image[None], method.size))
-    truth = region_means(resize(masks[None].float(), labels.shape[1:]), labels, regions.area.shape[1])
-    return Described(regions, semantics, truth[0].T)
+def describe(image, masks):
+    image, truths, marks = viewed(image, masks, SIDE)
+    labels, regions = describe_regions(image[None])
+    means = region_means(torch.cat([truths, marks.flatten(0, 1)])[None], labels, regions.area.shape[1])[0].T
+    return Described(regions, means[: len(truths)], means[len(truths) :].unflatten(0, (-1, 2)).mT)
 
 
-def join(items):
+def judge(method, items, prompt_kind=None):
+    """-> the images' description and their (T, R) log odds. With `prompt_kind`, the first has such a prompt."""
     regions = Regions(*map(torch.cat, zip(*(item.regions for item in items))))
-    return regions, items[0].semantics and Semantics(*map(torch.cat, zip(*(item.semantics for item in items))))
-
-
-def consensus(items):
-    return Consensus(*join(items), torch.ones(1, len(items)), None)
-
-
-def judge(items, coefficients):
-    return consensus(items).object_logits(coefficients)
+    prior = find_prior(regions, method.weights.prior)
+    if prompt_kind is not None:
+        marks = F.pad(items[0].marks[prompt_kind, None], (0, 0, 0, 0, 0, len(items) - 1))
+        prior = with_marks(prior, marks, regions.area, method.weights.marks)
+    description = AppearanceDescription(None, regions, prior)
+    groups, jury = one_group(len(items), prompted=int(prompt_kind is not None))
+    return description, method.consensus(description, groups.seat(regions.features), jury).among_exemplars(groups)[0]
 
 
 def map_loss(logits, items, which=0):
     """One minus a soft F-measure, plus cross-entropy to keep the maps calibrated."""
-    truth, area = torch.stack([item.truth[which] for item in items]), torch.cat([item.regions.area for item in items])
-    kept = logits.sigmoid() * area
+    truth, area = torch.stack([item.truths[which] for item in items]), torch.cat([item.regions.area for item in items])
+    kept = (SHARPNESS * logits).sigmoid() * area
     f = 1.3 * (kept * truth).sum(1) / (0.3 * (truth * area).sum(1) + kept.sum(1) + 1e-6)
     entropy = (F.binary_cross_entropy_with_logits(logits, truth, reduction="none") * area).sum(1)
-    return (1 - f + 0.7 * entropy).mean()
+    return (1 - f + 0.4 * entropy).mean()
 
 
-def map_losses(sets, flipped, flip_weight, coefficients, generator):
+def some_of(group, generator):
+    return generator.sample(group, min(len(group), generator.randint(3, 8)))
+
+
+def map_losses(sets, flipped, method, generator):
     for name, groups in sets.items():
-        group = generator.choice(groups)
-        items = generator.sample(group, min(len(group), generator.randint(3, 6)))
-        yield SET_WEIGHTS[name] * map_loss(judge(items, coefficients)[0], items)
-        unary, smooth = prior(*join(items[:2]), coefficients)
-        yield 0.15 * map_loss(smooth(unary), items[:2])  # the prior is also used alone
+        for _ in range(int(SET_WEIGHTS[name] + generator.random())):  # a set's weight is how often it is drawn
+            items = some_of(generator.choice(groups), generator)
+            (_, _, prior), logits = judge(method, items)
+            alone = PRIOR_WEIGHT * map_loss(prior.smooth(prior.scores), items)  # the prior is also used alone
+            yield map_loss(logits, items) + alone
     (joined, companions), side = generator.choice(flipped), generator.randrange(2)
-    logits = judge([joined, *companions[side][: generator.randint(1, 5)]], coefficients)[:, 0]
-    other = joined.truth[1 - side] * joined.regions.area
-    yield flip_weight * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
+    logits = judge(method, [joined, *companions[side][: generator.randint(1, 4)]])[1][:1]
+    other = joined.truths[1 - side] * joined.regions.area
+    yield FLIP_WEIGHT * (map_loss(logits, [joined], side) + (logits.sigmoid() * other).sum() / other.sum())
 
 
-def presence_losses(sets, coefficients, generator):
-    """Cross-entropy on groups with two strangers planted, and on true and unrelated pairs."""
-    for name, groups in sets.items():
-        index = generator.randrange(len(groups))
-        count = generator.choice([1, 2, 2] if name == "imagepair" else [4, 5, 7])
-        members = generator.sample(groups[index], min(len(groups[index]), count))
-        items = members + strangers(groups, index, 2 - count if count <= 2 else 2, generator)
-        with torch.no_grad():
-            logits = judge(items, coefficients)
-        labels = (torch.arange(len(items)) < len(members) * (count > 1)).float()
-        loss = F.binary_cross_entropy_with_logits(consensus(items).presence_logits(logits, coefficients)[0], labels)
-        yield PRESENCE_WEIGHTS[name] * (0.25 if count == 1 else 1) * loss  # unrelated pairs are rare in use
+def prompted_losses(sets, method, generator):
+    for name in "icoseg", "rivals", generator.choice(["davis", "clothes"]), generator.choice(["pascal", "msrc"]):
+        items = generator.sample(group := generator.choice(sets[name]), min(len(group), 3))
+        yield map_loss(judge(method, items, generator.randrange(3))[1], items)
 
 
-def fit(losses, coefficients, steps, rate):
-    generator = random.Random(0)
-    optimiser = torch.optim.Adam(coefficients, rate, betas=(0.9, 0.98))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for _ in trange(steps, disable=None):
-        optimiser.zero_grad()
-        for loss in losses(coefficients, generator):
-            loss.backward()
-        torch.nn.utils.clip_grad_norm_(coefficients, 2.0)
-        optimiser.step()
-        schedule.step()
+def matches(method, items):
+    with torch.no_grad():
+        description, logits = judge(method, items)
+    (groups, jury), objects = one_group(len(items)), method.objects(description, logits)
+    return match_objects(objects, Objects(*map(groups.seat, objects)), jury, method.weights.presence)
+
+
+def with_strangers(groups, index, most, generator):
+    members = generator.sample(groups[index], min(len(groups[index]), most))
+    return members + strangers(groups, index, 2, generator)
+
+
+def presence_losses(sets, method, generator):
+    """Planted strangers should match less than members do."""
+    for groups in sets["icoseg"], sets["icoseg"], sets[generator.choice(["davis", "msrc", "imagepair"])]:
+        logs = (matches(method, with_strangers(groups, generator.randrange(len(groups)), 5, generator)) + 1e-3).log()
+        yield F.softplus(2 * (logs[-2:, None] - logs[:-2]) + 1).mean()
+
+
+@torch.no_grad()
+def place_bar(weights, sets, seed):
+    """The bar that catches the most planted strangers while it loses almost no member of any set."""
+    method, generator = Appearance(), random.Random(seed)
+    method.weights = weights
+
+    def trials(groups_of_items):
+        found = [matches(method, items) for items in groups_of_items]
+        return [torch.stack([match, match.mean().expand_as(match)]) for match in found]
+
+    members = [
+        torch.cat(trials(generator.sample(group, min(len(group), 16)) for group in sets[name] * 2), 1)
+        for name in GROUP_SETS
+    ]
+    groups = sets["icoseg"]
+    planted = trials(with_strangers(groups, index % len(groups), 14, generator) for index in range(3 * len(groups)))
+    planted = torch.cat([trial[:, -2:] for trial in planted], 1)
+
+    def merit(presence):
+        lost, caught = (
+            [(judge_presence(*trial, presence) <= 0.5).float().mean() for trial in side]
+            for side in (members, [planted])
+        )
+        return caught[0] - 30 * (max(lost) - MOST_MEMBERS_LOST).relu() - sum(lost)
+
+    # Each bar is tried by its height at a typical match of one quarter.
+    bars = [
+        weights.presence._replace(bar_power=power, bar_scale=float(f"{height / 0.25**power:.3g}"))
+        for power in (1.5, 2.0, 2.5, 3.0)
+        for height in torch.arange(0.02, 0.12, 0.005).tolist()
+    ]
+    return weights._replace(presence=max(bars, key=merit))
+
+
+def fit(examples, described, arguments, held_out):
+    def kept(sets):
+        return {name: [one for group, one in sets[name].items() if fold_of(group) != held_out] for name in sets}
+
+    def describe_all(groups):
+        return [[describe(image, mask[None]) for image, mask in group] for group in groups]
+
+    photos, sets = kept(examples), kept(described)
+    sets["collages"] = describe_all(collages(photos["imagepair"], arguments.collages, seed=1))
+    rivals = describe_all(collages(photos["imagepair"], arguments.collages // 3, seed=2, have_rivals=True))
+    flipped = [
+        (describe(image, masks), [[sets["icoseg"][g][place] for g, place in half] for half in companions])
+        for image, masks, companions in flips(photos["icoseg"], arguments.collages // 2, seed=1)
+    ]
+    unprompted = {name: sets[name] for name in SET_WEIGHTS}
+    stages = [
+        (("prior", "consensus"), partial(map_losses, unprompted, flipped), arguments.steps),
+        (("marks", "prompted_consensus"), partial(prompted_losses, sets | {"rivals": rivals}), arguments.steps // 3),
+        (("presence",), partial(presence_losses, sets), arguments.steps // 6),
+    ]
+    weights = START
+    for part_names, losses, steps in stages:
+        weights = descend(weights, part_names, losses, steps, arguments.rate, seed=0)
+    return place_bar(weights, sets, seed=0)
+
+
+def write_module(weights, scores, path):
+    names = ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
+    text = f'''"""The numbers of `appearance`, written by `benchmarks/tune.py`. `weights.py` says what each means.
+
+Max F of the same recipe on classes that it was not fitted on:
+{names}.
+"""
+
+from cosal_torch.functional.matching.evidence import ColourEvidence
+from cosal_torch.functional.regions.description import Features
+from cosal_torch.functional.saliency.cues import PriorCues
+from cosal_torch.methods.appearance.weights import (
+    ConsensusWeights, Leaks, MarkWeights, PresenceWeights, PriorWeights, RoundWeights, Weights,
+)
+
+WEIGHTS = {weights!r}
+'''
+    path.write_text(text)
+    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", "--line-length=120", path], check=False)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("method", choices=FLIP_SET)
-    parser.add_argument("--steps", type=int, default=800)
-    parser.add_argument("--presence-steps", type=int, default=400)
-    parser.add_argument("--rate", type=float, default=0.025)
-    arguments = parser.parse_args()
-    torch.set_flush_denormal(True)
-    method = create_method(arguments.method)
-    flip_set, flip_weight = FLIP_SET[arguments.method]
+    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--collages", type=int, default=240)
+    parser.add_argument("--rate", type=float, default=0.04)
+    parser.add_argument("--fits", type=Path, default=FITS)
+    parser.add_argument("--output", type=Path, default=Path(fitted.__file__))
+    arguments, generator = parser.parse_args(), random.Random(0)
 
-    examples = {name: load_groups(arguments.data, name) for name in GROUP_SETS}
-    is_semantic = arguments.method == "semantic"  # to which all flat shapes are one kind of object
-    examples["collages"] = list(collages(examples["imagepair"], 80 if is_semantic else 300, 1, not is_semantic))
-    sets = {
-        name: [[describe(method, image, mask[None]) for image, mask in group] for group in groups]
-        for name, groups in tqdm(examples.items(), desc="describing", disable=None)
-    }
-    flipped = [
-        (describe(method, image, masks), [[sets[flip_set][g][place] for g, place in half] for half in companions])
-        for image, masks, companions in flips(examples[flip_set], round(400 * flip_weight), seed=1)
-    ]
-    coefficients = Coefficients(*(torch.tensor(values, requires_grad=True) for values in method.coefficients))
-    fit(partial(map_losses, sets, flipped, flip_weight), coefficients, arguments.steps, arguments.rate)
-    fit(partial(presence_losses, sets), coefficients, arguments.presence_steps, arguments.rate)
-    for name, values in coefficients._asdict().items():
-        print(f"    {name}={tuple(round(value, 2) for value in values.tolist())},")
+    examples = {name: load_named_groups(arguments.data, name) for name in (*GROUP_SETS, "clothes")}
+
+    def describe_group(group):
+        photos = (greyed(one) if generator.random() < GREY_SHARE else one for one in group)
+        return [describe(image, mask[None]) for image, mask in photos]
+
+    described = {name: {group: describe_group(one) for group, one in sets.items()} for name, sets in examples.items()}
+    fits = in_processes(partial(fit, examples, described, arguments), HELD_OUT)
+    arguments.fits.mkdir(parents=True, exist_ok=True)
+    for held_out, weights in zip(HELD_OUT, fits):
+        (arguments.fits / f"appearance-{held_out}.pickle").write_bytes(pickle.dumps(weights))
+    methods = CrossValidated("appearance", arguments.fits)
+    write_module(fits[-1], {name: max_f(methods, examples[name]) for name in GROUP_SETS}, arguments.output)
 
 
 if __name__ == "__main__":

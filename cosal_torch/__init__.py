@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cosal_torch import data, functional, metrics, reference, transforms
     from cosal_torch.api import cosaliency, saliency
-    from cosal_torch.common_object import CommonObject, fit
+    from cosal_torch.batch_result import BatchResult
+    from cosal_torch.common_object import CommonObject, discover, fit
     from cosal_torch.module import CoSaliency
-    from cosal_torch.result import BatchResult, Result
+    from cosal_torch.prompt import Prompt
+    from cosal_torch.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BatchResult",
     "CoSaliency",
     "CommonObject",
+    "Prompt",
     "Result",
     "cosaliency",
     "data",
+    "discover",
     "fit",
     "functional",
     "metrics",
@@ -30,9 +34,11 @@ _HOMES = {
     "cosaliency": "api",
     "saliency": "api",
     "CommonObject": "common_object",
+    "discover": "common_object",
     "fit": "common_object",
     "CoSaliency": "module",
-    "BatchResult": "result",
+    "Prompt": "prompt",
+    "BatchResult": "batch_result",
     "Result": "result",
 }
 

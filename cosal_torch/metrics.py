@@ -44,7 +44,7 @@ def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 def _count_levels(levels: Tensor, masks: Tensor) -> Tensor:
     """-> (B, 4, 2, 256) pixels by quadrant around the mask's centroid, by background or object, and by level."""
-    filled, beyond = masks.view(torch.uint8), []
+    filled, beyond = masks.view(torch.uint8).clamp(max=1), []  # Pillow's bools hold 255
     for profile in filled.sum(2, dtype=torch.int32), filled.sum(1, dtype=torch.int32):
         position = torch.arange(profile.shape[1], device=masks.device)
         centroid = _ratio((profile * position).sum(1).double(), profile.sum(1)).round()

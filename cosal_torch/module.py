@@ -1,29 +1,39 @@
 """Co-saliency as an `nn.Module`, for batches of groups."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from cosal_torch.batch_result import BatchResult
+from cosal_torch.finishing.refiners import choose_refiner
+from cosal_torch.finishing.working import Working
+from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.methods import create_method
-from cosal_torch.methods.base import Findings, Method, find_in_groups
-from cosal_torch.result import BatchResult, Working
+from cosal_torch.methods.interface import Findings, Method
+from cosal_torch.methods.running import find_in_groups
 from cosal_torch.runtime.checks import check_group_size, check_images
-from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.cuda_graphs import GraphCache
+from cosal_torch.runtime.devices import check_device
 from cosal_torch.runtime.precision import in_float32
+
+_LIGHT_WORK = 16  # shrinking takes about this many times less memory for a pixel than a method does
 
 
 def shrink_batch(images: Tensor, method: Method) -> tuple[Tensor, Tensor]:
-    """(..., 3, H, W) images, moved to the method's GPU if it has one, and their (..., 3, S, S) working copies."""
-    images = images.detach() if method.device.type == "cpu" else images.detach().to(method.device)
+    """(..., 3, H, W) images -> a uint8 copy, on the method's GPU if it has one, and (..., 3, S, S) working images."""
+    device = images.device if method.device.type == "cpu" else method.device
+    check_device(device)
+    images = to_uint8(images.detach().to(device, copy=images.dtype == torch.uint8))
     flat, shape = images.flatten(0, -4), (*images.shape[:-2], method.size, method.size)
     if not len(flat):
-        return images, images.new_empty(shape, dtype=torch.uint8)
-    cost = max(1, images.shape[-2] * images.shape[-1] // 512**2)
-    (shrunk,) = in_chunks(lambda chunk: [resize_images(chunk, method.size)], [flat], flat.device, cost)
+        return images, images.new_empty(shape)
+    cost = max(1, pixel_cost(*images.shape[-2:]) // _LIGHT_WORK)
+    (shrunk,) = in_chunks(lambda chunk: [resize_images(chunk, method.size)], [flat], device, cost)
     return images, shrunk.view(shape)
 
 
@@ -33,14 +43,25 @@ class CoSaliency(nn.Module):
     Args:
         method: `appearance`, `semantic` or `paper`.
         cuda_graph: on CUDA, capture the pass once per (B, N) and replay it. It pays for small batches.
+        refine: `"sam"` to redraw the masks with SAM 2.
+        refiner: the name or folder of another SAM 2 model.
         options: the method's parameters.
     """
 
-    def __init__(self, method: str = "appearance", *, cuda_graph: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        method: str = "appearance",
+        *,
+        cuda_graph: bool = False,
+        refine: str | None = None,
+        refiner: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__()
-        if cuda_graph and options.get("kmeans") == "full":
-            raise ValueError("cuda_graph cannot capture kmeans='full', which checks for convergence on the host")
         self.method = create_method(method, **options)
+        if cuda_graph:
+            self.method.check_capturable(self.method.device)
+        self.refiner = choose_refiner(refine, refiner, self.method.device)
         self.cuda_graph = cuda_graph
         self._graphs = GraphCache()
 
@@ -54,12 +75,20 @@ class CoSaliency(nn.Module):
         check_images(groups, "B", "N")
         check_group_size(groups.shape[1])
         groups, shrunk = shrink_batch(groups, self.method)
-        replay = self.cuda_graph and shrunk.is_cuda and len(shrunk) > 0
-        maps, presence = self._graphs.run(self._find, shrunk) if replay else self._find(shrunk)
-        return BatchResult.enlarged(groups, Working(shrunk, maps, self.method.finish), presence)
+        maps, presence = self.find_shrunk(shrunk)
+        return BatchResult.enlarged(groups, Working(shrunk, maps, self.method.name, self.refiner), presence)
 
-    def _find(self, shrunk: Tensor) -> Findings:
-        return find_in_groups(self.method, shrunk, shrunk.device)
+    def find_shrunk(self, groups: Tensor) -> Findings:
+        """(B, N, 3, S, S) uint8 working images -> (B, N, S, S) maps and (B, N) presence."""
+        if not (self.cuda_graph and groups.is_cuda and len(groups)):
+            return self._find(groups)
+        self.method.check_capturable(groups.device)
+        return Findings(*self._graphs.run(self._find, groups))
+
+    def _find(self, groups: Tensor) -> Findings:
+        batch, length = groups.shape[:2]
+        findings = find_in_groups(self.method, groups.flatten(0, 1), [length] * batch, groups.device)
+        return Findings(*(field.unflatten(0, (batch, length)) for field in findings))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._graphs = GraphCache()  # captures point at the weights that are about to move

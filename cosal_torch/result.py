@@ -1,134 +1,63 @@
-"""What co-saliency returns. Maps are found at the working size and enlarged from there."""
+"""What co-saliency returns for images of any sizes. Maps are found at the working size, and enlarged from there."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, overload
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.image.filters import resize
-from cosal_torch.functional.image.guided import guided_filter
-from cosal_torch.functional.masks.cut import cosegment
+from cosal_torch.finishing import pictures
+from cosal_torch.finishing.lazy import LazySequence
+from cosal_torch.finishing.pictures import Pictures, Shape
+from cosal_torch.finishing.working import Shapes, Working
+from cosal_torch.functional.masks.outlines import outline_rules
 from cosal_torch.functional.saliency.crops import mask_boxes
-from cosal_torch.io.images import Size, Source, read_image
-from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.io.images import Size
+from cosal_torch.io.originals import Original
+from cosal_torch.io.profiles import from_srgb
+from cosal_torch.outputs.saving import save_pictures
+from cosal_torch.outputs.sheet import contact_sheet
+from cosal_torch.runtime.chunks import each_chunk, pixel_cost
 from cosal_torch.runtime.precision import in_float32
+from cosal_torch.runtime.threads import map_in_threads, own_cores
+
+_Item = TypeVar("_Item")
 
 
-class Finish(NamedTuple):
-    """How a method's working maps become masks and full-size maps."""
-
-    threshold: float
-    """The level at which a pixel is as likely object as not."""
-    follows_edges: bool
-    """Whether enlarged maps take the original's edges. Masks always do."""
-    has_grey_background: bool = False
-    """If so, the threshold rises to clear the map's mean."""
-
-    def cut(self, images: Tensor, maps: Tensor) -> list[Tensor]:
-        return [cosegment(images, maps, self.thresholds(maps))]
-
-    def thresholds(self, maps: Tensor) -> Tensor:
-        return (maps.mean((1, 2)) * (1.1 * self.has_grey_background)).clamp(self.threshold, 0.6)
-
-
-class Working(NamedTuple):
-    """A result at the working size: (..., 3, S, S) uint8 images and their (..., S, S) maps."""
-
-    images: Tensor
-    maps: Tensor
-    finish: Finish
-
-    @in_float32
-    def masks(self, device: torch.device) -> Tensor:
-        flat = self.images.flatten(0, -4), self.maps.flatten(0, -3)
-        return in_chunks(self.finish.cut, flat, device)[0].view(self.maps.shape) if len(flat[1]) else self.maps.bool()
-
-
-@in_float32
-def enlarge(planes: Tensor, size: Size, images: Tensor, originals: Tensor | None) -> Tensor:
-    """(B, S, S) maps or masks of the working images -> `size`, along the edges of the originals if given."""
-    if originals is None or size == planes.shape[1:] or not len(planes):
-        enlarged = resize(planes[:, None].float(), size)[:, 0].clamp(0, 1)
-    else:
-        cost = max(1, size[0] * size[1] // (8 * planes.shape[1] ** 2))
-        (enlarged,) = in_chunks(
-            lambda *chunk: (guided_filter(*chunk),), (planes, images, originals), planes.device, cost
-        )
-    return enlarged > 0.5 if planes.dtype == torch.bool else enlarged
-
-
-class BatchResult(NamedTuple):
-    """The result for a (..., 3, H, W) batch, on its device: `maps` (..., H, W) and `presence` (...) in [0, 1]."""
-
-    maps: Tensor
-    presence: Tensor
-    images: Tensor
-    working: Working
-
-    @staticmethod
-    def enlarged(images: Tensor, working: Working, presence: Tensor) -> "BatchResult":
-        maps = _enlarge_batch(working.maps, working, images, working.finish.follows_edges)
-        return BatchResult(maps, presence, images, working)
-
-    def masks(self) -> Tensor:
-        """Bool, shaped like `maps`. Each call runs the graph cuts."""
-        return _enlarge_batch(self.working.masks(self.maps.device), self.working, self.images, follows_edges=True)
-
-    def boxes(self) -> Tensor:
-        """(..., 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
-        return mask_boxes(self.masks())
-
-
-def _enlarge_batch(planes: Tensor, working: Working, images: Tensor, follows_edges: bool) -> Tensor:
-    size = (images.shape[-2], images.shape[-1])
-    originals = images.flatten(0, -4) if follows_edges else None
-    enlarged = enlarge(planes.flatten(0, -3), size, working.images.flatten(0, -4), originals)
-    return enlarged.view(*planes.shape[:-2], *size)
-
-
-class LazySequence(Sequence[Tensor]):
-    """Tensors that are made each time they are asked for, since all of them at once might not fit in memory."""
-
-    def __init__(self, make: Callable[[int], Tensor], indices: range) -> None:
-        self._make, self._indices = make, indices
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    @overload
-    def __getitem__(self, index: int) -> Tensor: ...
-    @overload
-    def __getitem__(self, index: slice) -> "LazySequence": ...
-    def __getitem__(self, index: int | slice) -> "Tensor | LazySequence":
-        if isinstance(index, slice):
-            return LazySequence(self._make, self._indices[index])
-        return self._make(self._indices[index])
+def _read_ahead(one: Pictures) -> Pictures:
+    if isinstance(one.original.source, str):
+        one.pixels  # noqa: B018 - kept, once it has been read
+    return one
 
 
 class Result:
-    """The result for images of any sizes. `presence` is (N,) in [0, 1]: does the image hold the common object?
+    """The result for N images. `presence` is (N,) in [0, 1]: does the image hold the common object?
 
-    Edges come from the `sources`, which are read again then, so they must not change in the meantime.
+    Whatever is full-size comes as a lazy sequence. Going through one decodes the files ahead, in threads.
     """
 
-    def __init__(
-        self, working: Working, presence: Tensor, sizes: Sequence[Size], sources: Sequence[Source | None]
-    ) -> None:
-        self.working, self.presence, self.sizes, self.sources = working, presence, sizes, sources
+    def __init__(self, working: Working, presence: Tensor, originals: Sequence[Original]) -> None:
+        self.working, self.presence, self.originals = working, presence, originals
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return len(self.originals)
+
+    @property
+    def sizes(self) -> list[Size]:
+        """The height and width of each image."""
+        return [original.size for original in self.originals]
 
     @property
     def maps(self) -> Sequence[Tensor]:
-        """One float32 (H, W) map in [0, 1] per image, at that image's size."""
-        return self._enlarged(self.working.maps, self.working.finish.follows_edges)
+        """One float32 (H, W) map in [0, 1] per image."""
+        return self._each(lambda one: one.map, needs_masks=False)
 
     def masks(self) -> Sequence[Tensor]:
         """One bool (H, W) mask per image."""
-        return self._enlarged(self._working_masks, follows_edges=True)
+        return self._each(lambda one: one.mask)
 
     def boxes(self) -> Tensor:
         """(N, 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
@@ -136,16 +65,111 @@ class Result:
         return torch.stack(boxes) if boxes else self.presence.new_zeros(0, 4)
 
     @cached_property
-    def _working_masks(self) -> Tensor:
-        return self.working.masks(self.presence.device)
+    def confidence(self) -> Tensor:
+        """(N,) in [0, 1]: an estimate of each mask's IoU with the true one."""
+        return self.working.confidence(self.shapes, self.presence)
 
-    def _enlarged(self, planes: Tensor, follows_edges: bool) -> LazySequence:
-        def make(index: int) -> Tensor:
-            device, source, size = self.presence.device, self.sources[index], self.sizes[index]
-            original = read_image(source)[None].to(device) if follows_edges and source is not None else None
-            if original is not None and original.shape[2:] != size:
-                raise ValueError(f"image {index} has changed size since its group was processed")
-            plane, image = planes[index, None].to(device), self.working.images[index, None].to(device)
-            return enlarge(plane, size, image, original)[0]
+    def cutouts(self, *, trim: bool = False) -> Sequence[Tensor]:
+        """One uint8 (4, H, W) RGBA picture per image, with a soft edge. `trim` crops each to its object."""
+        return self._each(pictures.trimmed_cutout if trim else pictures.cutout)
 
-        return LazySequence(make, range(len(self)))
+    def overlays(self) -> Sequence[Tensor]:
+        """One uint8 (3, H, W) picture per image, dimmed outside its outlined mask."""
+        return self._each(pictures.overlay)
+
+    def instances(self) -> Sequence[dict[str, Tensor]]:
+        """Each mask's K objects, best first: bool `masks` (K, 1, H, W), `boxes` (K, 4), `scores` and `labels` (K,)."""
+        return self._each(lambda one: one.instances.as_detections(self.presence.device))
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        kinds: Iterable[str] = ("maps", "masks", "cutouts", "overlays"),
+        *,
+        trim: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        """Write pictures and an index, as `cosal run` does. Images that are not files are named by their places."""
+        save_pictures(self.on_host(), self.presence, self.confidence, folder, kinds, trim=trim, overwrite=overwrite)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        """The masks before they are enlarged."""
+        return self.working.shapes(self.originals, self.presence.device)
+
+    def on_host(self) -> list[Pictures]:
+        """Each image's part, for threads to draw from."""
+        working = replace(self.working, images=self.working.images.cpu(), maps=self.working.maps.cpu())
+        masks, guides, owners = self.shapes
+        guides = working.images if owners is None else guides.cpu()
+        shapes = Shapes(masks.cpu(), guides, None if owners is None else owners.cpu())
+        return _split(working, self.presence.cpu(), self.originals, shapes, range(len(self)), torch.device("cpu"))
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return f"Result of {self.working.method}: no images"
+        low, high = self.presence.aminmax()
+        found = f"the object is in {int((self.presence > 0.5).sum())} of {len(self)} images"
+        return f"Result of {self.working.method}: {found}, with presence {low:.2f} to {high:.2f}"
+
+    def _repr_png_(self) -> bytes | None:
+        return contact_sheet(self._each(pictures.thumbnail, needs_photos=False), self.presence, self.confidence)
+
+    def _each(
+        self, make: Callable[[Pictures], _Item], needs_masks: bool = True, needs_photos: bool = True
+    ) -> LazySequence[_Item]:
+        reads_files = needs_photos and (needs_masks or self.working.follows_edges)
+
+        def items(indices: range) -> Iterator[_Item]:
+            threads = min(own_cores(), len(indices)) if reads_files and len(indices) > 1 else 0
+            stream = self._pictures(indices, needs_masks)
+            if reads_files:
+                stream = map_in_threads(_read_ahead, stream, threads, ahead=threads)
+            return map(in_float32(make), stream)
+
+        return LazySequence(items, range(len(self)))
+
+    def _pictures(self, indices: range, needs_masks: bool) -> Iterator[Pictures]:
+        device, shapes = self.presence.device, self.shapes if needs_masks else None
+
+        def prepare(span: slice) -> list[Pictures]:
+            chunk = _split(self.working, self.presence, self.originals, shapes, indices[span], device)
+            _add_rules([(one.shape, one.original) for one in chunk if one.shape])
+            return chunk
+
+        cost = pixel_cost(*(self.working.maps if shapes is None else shapes.masks).shape[1:])
+        for _, chunk in each_chunk(prepare, [cost] * len(indices), device):
+            while chunk:
+                yield chunk.pop(0)  # or the chunk would keep every full-size picture alive
+
+
+@in_float32
+def _add_rules(shapes: list[tuple[Shape, Original]]) -> None:
+    """Fit the outlines of many images at once, so that each then takes only a few launches."""
+    if shapes:
+        guides = torch.stack([from_srgb(shape.guide, original.profile) for shape, original in shapes])
+        for (shape, _), rules in zip(shapes, outline_rules(torch.stack([shape.mask for shape, _ in shapes]), guides)):
+            shape.rules = rules
+
+
+def _split(
+    working: Working,
+    presence: Tensor,
+    originals: Sequence[Original],
+    shapes: Shapes | None,
+    indices: range,
+    device: torch.device,
+) -> list[Pictures]:
+    def rows(stack: Tensor) -> Tensor:
+        is_forward = indices.step > 0
+        return (stack[indices.start : indices.stop : indices.step] if is_forward else stack[list(indices)]).to(device)
+
+    each_shape: Iterable[Shape | None] = [None] * len(indices)
+    if shapes is not None:
+        each_shape = map(Shape, *(rows(field) for field in shapes if field is not None))
+    return [
+        Pictures(originals[index], image, saliency, shape, working.follows_edges, present)
+        for index, image, saliency, shape, present in zip(
+            indices, rows(working.images), rows(working.maps), each_shape, rows(presence)
+        )
+    ]

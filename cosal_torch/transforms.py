@@ -1,5 +1,6 @@
 """Transforms in the style of torchvision's v2. They take unnormalised images, and keep masks and boxes aligned."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,14 +11,24 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from cosal_torch.api import saliency
+from cosal_torch.common_object import CommonObject
 from cosal_torch.functional.saliency.crops import best_crops, whole_pixel_boxes
-from cosal_torch.io.images import read_image
+from cosal_torch.io.images import read_image, read_pixels
+from cosal_torch.io.profiles import to_srgb
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime.checks import check_choice, check_images, check_number
+from cosal_torch.runtime.devices import resolve_device
 
 
-def _first_image(parts: list[Any]) -> Tensor:
-    """The sample's image as (3, H, W): the first that is marked as one, or else the first tensor shaped like one."""
+def _leaves(sample: Any) -> list[Any]:
+    if isinstance(sample, Mapping | tuple | list):
+        return [leaf for part in (sample.values() if isinstance(sample, Mapping) else sample) for leaf in _leaves(part)]
+    return [sample]
+
+
+def _first_image(sample: Any) -> Tensor:
+    """As (3, H, W) or (B, 3, H, W): the first that is marked as an image, or else the first tensor shaped like one."""
+    parts = _leaves(sample)
     marked = [part for part in parts if isinstance(part, tv_tensors.Image | Image.Image)]
     images = marked or [part for part in parts if type(part) is Tensor and part.ndim >= 3]
     if not images:
@@ -25,48 +36,73 @@ def _first_image(parts: list[Any]) -> Tensor:
     image = images[0]
     if isinstance(image, Image.Image):
         image = image.copy()
-        image.getexif().clear()  # the other transforms use the pixels as they are stored, and so must this
-    return read_image(image)
+        image.info = {key: value for key, value in image.info.items() if key in ("transparency", "icc_profile")}
+        pixels = read_pixels(image)  # with no EXIF: the other transforms use the pixels as stored, and so must this
+        return to_srgb(pixels.flattened(), pixels.profile)
+    return torch.stack([read_image(one) for one in image]) if image.ndim == 4 else read_image(image)
 
 
 class _SaliencyTransform(v2.Transform):
-    def __init__(self, method: str = "prior") -> None:
+    def __init__(self, method: str | CommonObject = "prior") -> None:
         super().__init__()
-        check_choice("method", method, SINGLE_IMAGE_METHODS)
+        if not isinstance(method, CommonObject):
+            check_choice("method, if not a fitted object,", method, SINGLE_IMAGE_METHODS)
         self.method = method
+
+    def _maps(self, images: Tensor) -> Tensor:
+        """(..., 3, H, W) -> (B, H, W)."""
+        batch = images.reshape(-1, *images.shape[-3:])
+        if isinstance(self.method, str):
+            return saliency(batch, self.method)
+        resolve_device(self.method.method.device)  # which explains that a worker cannot use CUDA
+        return self.method(batch).maps.to(images.device)
 
 
 class AttachSaliency(_SaliencyTransform):
-    """Add the image's map to the sample: under "saliency" in a dict, otherwise as a last element.
+    """Add the image's map, or a batch's maps, to the sample: under "saliency" in a dict, otherwise as a last element.
 
     The map is a float `tv_tensors.Mask`, so later transforms move it with the image and leave its values alone.
     """
 
     def forward(self, *inputs: Any) -> Any:
         sample = inputs if len(inputs) > 1 else inputs[0]
-        parts = (
-            sample.values() if isinstance(sample, dict) else sample if isinstance(sample, tuple | list) else [sample]
-        )
-        attached = tv_tensors.Mask(saliency(_first_image(list(parts))[None], self.method)[0])
-        return {**sample, "saliency": attached} if isinstance(sample, dict) else (*parts, attached)
+        image = _first_image(sample)
+        attached = tv_tensors.Mask(self._maps(image).view(*image.shape[:-3], *image.shape[-2:]))
+        if isinstance(sample, Mapping):
+            return {**sample, "saliency": attached}
+        return (*sample, attached) if isinstance(sample, tuple | list) else (sample, attached)
 
 
 class SalientCrop(_SaliencyTransform):
-    """Crop to the most salient window of `aspect` (width over height), at `scale` times the largest that fits."""
+    """Crop to the most salient window of `aspect` (width over height), at `scale` times the largest that fits.
 
-    def __init__(self, aspect: float = 1.0, scale: float = 1.0, method: str = "prior") -> None:
+    Each image of a batch gets its own window.
+    """
+
+    def __init__(self, aspect: float = 1.0, scale: float = 1.0, method: str | CommonObject = "prior") -> None:
         super().__init__(method)
         check_number("aspect", aspect, 1e-4, 1e4)
         check_number("scale", scale, 0.01, 1)
         self.aspect, self.scale = aspect, scale
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        crops = best_crops(saliency(_first_image(flat_inputs)[None], self.method), self.aspect, scale=self.scale)
-        left, top, right, bottom = whole_pixel_boxes(crops.boxes)[0].tolist()
-        return {"top": top, "left": left, "height": bottom - top, "width": right - left}
+        image = _first_image(flat_inputs)
+        boxes = whole_pixel_boxes(best_crops(self._maps(image), self.aspect, scale=self.scale).boxes).tolist()
+        windows = [(top, left, bottom - top, right - left) for left, top, right, bottom in boxes]
+        return {"windows": windows, "is_batch": image.ndim == 4}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
-        return v2.functional.crop(inpt, **params)
+        windows = params["windows"]
+        if not params["is_batch"]:
+            return v2.functional.crop(inpt, *windows[0])
+        if not isinstance(inpt, Tensor) or inpt.ndim < 3 or len(inpt) != len(windows):
+            raise ValueError("with a batch, only a stack of its images or masks can be cropped; crop boxes by sample")
+        crops = [v2.functional.crop(one.as_subclass(Tensor), *window) for one, window in zip(inpt, windows)]
+        return _like(torch.stack(crops), inpt)
+
+
+def _like(planes: Tensor, like: Tensor) -> Tensor:
+    return tv_tensors.wrap(planes, like=like) if isinstance(like, tv_tensors.TVTensor) else planes
 
 
 class SaliencyMix(_SaliencyTransform):
@@ -77,7 +113,7 @@ class SaliencyMix(_SaliencyTransform):
     Each box's share of the image is drawn from Beta(alpha, alpha).
     """
 
-    def __init__(self, num_classes: int, alpha: float = 1.0, method: str = "prior") -> None:
+    def __init__(self, num_classes: int, alpha: float = 1.0, method: str | CommonObject = "prior") -> None:
         super().__init__(method)
         check_number("num_classes", num_classes, 1, whole=True)
         check_number("alpha", alpha, 1e-6)
@@ -93,14 +129,14 @@ class SaliencyMix(_SaliencyTransform):
             raise ValueError(f"only masks of shape ({batch}, ..., {height}, {width}) can be mixed, not boxes")
 
         shares = torch.distributions.Beta(self.alpha, self.alpha).sample((batch,))
-        crops = best_crops(saliency(images, self.method), width / height, scale=shares.sqrt().clamp(min=0.01))
+        crops = best_crops(self._maps(images), width / height, scale=shares.sqrt().clamp(min=0.01))
         left, top, right, bottom = whole_pixel_boxes(crops.boxes).roll(1, 0).T[..., None, None]
         y, x = torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
         pasted = (y >= top) & (y < bottom) & (x >= left) & (x < right)
 
         def mix(planes: Tensor) -> Tensor:
             mixed = torch.where(pasted.view(batch, *[1] * (planes.ndim - 3), height, width), planes.roll(1, 0), planes)
-            return tv_tensors.wrap(mixed, like=planes) if isinstance(planes, tv_tensors.TVTensor) else mixed
+            return _like(mixed, planes)
 
         labels = (F.one_hot(labels.long(), self.num_classes) if labels.ndim == 1 else labels).float()
         share = pasted.float().mean((1, 2))[:, None].to(labels.device)

@@ -8,7 +8,7 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
-from cosal_torch.io.images import read_shrunk
+from cosal_torch.io.originals import read_shrunk
 from support import EXAMPLES, ROOT
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]

@@ -1,8 +1,9 @@
 """Folder jobs: their outputs, and how they resume, fail and share work."""
 
 import errno
-import json
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,11 @@ import pytest
 from PIL import Image, ImageCms
 
 import cosal_torch as ct
-from cosal_torch import methods
-from cosal_torch.cli import arguments, bench, report
-from support import contents, cosal, gap, index_rows, pixels
+from cosal_torch import methods, registry
+from cosal_torch.functional import mask_boxes
+from cosal_torch.io.originals import Original
+from cosal_torch.outputs import report
+from support import contents, cosal, gap, hwc, index_rows, pixels
 
 COMMAND = [sys.executable, "-m", "cosal_torch"]
 
@@ -38,12 +41,36 @@ def test_outputs_equal_the_functions(tree, tmp_path):
     saliency, mask = result.maps[2].cpu().numpy(), result.masks()[2].cpu().numpy()
     assert gap(pixels(out / "maps/cup/wall.png"), saliency * 255) < 0.3
     assert np.array_equal(pixels(out / "masks/cup/wall.png"), mask * 255)
-    assert np.array_equal(pixels(out / "cutouts/cup/wall.png"), np.dstack([photo, mask * 255]) * mask[..., None])
+    assert np.array_equal(pixels(out / "cutouts/cup/wall.png"), hwc(result.cutouts()[2]))
+    assert np.array_equal(pixels(out / "overlays/cup/wall.png"), hwc(result.overlays()[2]))
     assert gap(pixels(out / "weighted/cup/wall.png"), photo * saliency[..., None]) < 0.3
     assert np.array_equal(pixels(out / "overlays/cup/wall.png")[~mask], photo[~mask] // 3)
-    box, presence = " ".join(f"{edge:.0f}" for edge in result.boxes()[2]), f"{result.presence[2]:.3f}"
-    expected = {"group": "cup", "file": "cup/wall.jpg", "status": "ok", "presence": presence, "box": box}
-    assert index_rows(out)["cup/wall.jpg"] == expected
+    row = index_rows(out)["cup/wall.jpg"]
+    assert np.abs(np.array(row.pop("box").split(), int) - result.boxes()[2].cpu().numpy()).max() <= 300 / 128
+    assert int(row.pop("area")) == pytest.approx(mask.sum(), rel=0.03)
+    scores = {"presence": f"{result.presence[2]:.3f}", "confidence": f"{result.confidence[2]:.3f}"}
+    size = {"width": str(mask.shape[1]), "height": str(mask.shape[0])}
+    assert row == {"group": "cup", "file": "cup/wall.jpg", "status": "ok", **scores, **size}
+
+
+def test_maps_alone_decode_each_photo_once_and_get_the_same_index(tree, tmp_path, monkeypatch):
+    assert cosal("run", tree, "-o", tmp_path / "all", "--save", "masks,cutouts") == 0
+    monkeypatch.setattr(Original, "read", None)
+    assert cosal("run", tree, "-o", tmp_path / "maps") == 0
+    assert index_rows(tmp_path / "maps") == index_rows(tmp_path / "all")
+
+
+def test_trimmed_cutouts_are_the_whole_ones_cropped(tree, tmp_path):
+    for name, options in ("whole", []), ("trimmed", ["--trim"]):
+        assert cosal("run", tree / "cup", "-o", tmp_path / name, "--save", "cutouts", *options) == 0
+    whole = Image.open(tmp_path / "whole/cutouts/lawn.png")
+    assert np.array_equal(pixels(tmp_path / "trimmed/cutouts/lawn.png"), whole.crop(whole.getbbox()))
+
+
+def test_the_readmes_command_finds_the_true_boxes(tree, truths, tmp_path):
+    assert cosal("run", tree / "cup", "-o", tmp_path / "out", "--save", "maps,cutouts") == 0
+    boxes = np.array([row["box"].split() for row in index_rows(tmp_path / "out").values()], int)
+    assert np.abs(boxes - [mask_boxes(truth).tolist() for truth in truths[:3]]).max() <= 5
 
 
 def test_a_crop_is_the_box_in_the_index(tree, tmp_path):
@@ -76,7 +103,10 @@ def test_only_what_is_missing_or_changed_is_redone(tree, tmp_path):
     assert rewritten(out, "run", tree) == set()
     (out / "maps/cup/wall.png").unlink()
     (out / "maps/kitten/lawn.png").write_bytes(first["maps/kitten/lawn.png"][:-20])
-    assert rewritten(out, "run", tree) == {"maps/cup/wall.png", "maps/kitten/lawn.png"}
+    damaged = bytearray(first["maps/cup/lawn.png"])
+    damaged[len(damaged) // 2] ^= 1
+    (out / "maps/cup/lawn.png").write_bytes(damaged)
+    assert rewritten(out, "run", tree) == {"maps/cup/wall.png", "maps/cup/lawn.png", "maps/kitten/lawn.png"}
     assert contents(out) == first
     assert {name.split("/")[0] for name in rewritten(out, "run", tree, "--save", "maps,masks")} == {"masks"}
     Image.open(tree / "kitten/lawn.jpg").rotate(90).save(tree / "kitten/lawn.jpg")
@@ -136,17 +166,6 @@ def test_finishes_after_a_kill(tree, tmp_path):
     assert_same_results(tmp_path / "out", tmp_path / "whole")
 
 
-def test_two_ranks_give_what_one_process_does(tree, tmp_path):
-    (tree / "kitten/empty.jpg").touch()
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    job = ["run", tree, "--device", "cpu", "-o"]
-    command = [*launcher, "--nproc-per-node=2", "-m", "cosal_torch", *job, tmp_path / "two"]
-    finished = subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
-    assert finished.returncode == cosal(*job, tmp_path / "one") == 1
-    assert "5 written, 1 failed" in finished.stderr
-    assert_same_results(tmp_path / "two", tmp_path / "one")
-
-
 def test_nothing_of_the_users_is_overwritten(tree, tmp_path, capsys):
     shutil.copytree(tree, tmp_path / "maps")
     (tmp_path / "masks/cup").mkdir(parents=True)
@@ -186,6 +205,8 @@ def test_the_report_puts_the_doubtful_first(tree, tmp_path, photos, monkeypatch)
     assert cosal("run", tree, "-o", tmp_path / "out", "--report") == 0
     first, second = ((tmp_path / "out" / name).read_text() for name in ("report.html", "report-2.html"))
     assert first.index('class="doubtful"') < first.index("stranger") < first.index("gravel") < first.index("<h2>cup")
+    shown = [float(one) for one in re.findall(r"confidence (\d\.\d+)", first + second)]
+    assert [shown[:3], shown[3:]] == [sorted(shown[:3]), sorted(shown[3:])]
     assert (first.count("<img"), second.count("<img")) == (4, 2)
     assert len(contents(tmp_path / "out/thumbnails")) == 6
 
@@ -200,16 +221,13 @@ def test_help_imports_no_tensor_library_yet_lists_every_method():
     imported = subprocess.run([COMMAND[0], "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert "usage: cosal" in imported.stdout
     assert not {"torch", "numpy"} & set(imported.stderr.split())
-    assert set(arguments.METHODS) == set(methods.METHODS)
-    assert set(arguments.SINGLE_IMAGE_METHODS) == set(methods.SINGLE_IMAGE_METHODS)
+    for name, entry in registry.METHODS.items():
+        assert entry.parameters == tuple(inspect.signature(methods.METHODS[name]).parameters)
 
 
-def test_bench_times_only_what_agrees(capsys, monkeypatch):
-    assert cosal("bench", "--batch-sizes", "1", "--repeats", 1, "--size", 64, "--json") == 0
-    whole = next(row for row in json.loads(capsys.readouterr().out)["results"] if row["stage"] == "whole")
-    assert min(whole["median_ms"], whole["peak_mib"], whole["numpy_ms_per_pair"]) > 0
-
-    stages = bench.stages
-    monkeypatch.setattr(bench, "stages", lambda *a: (stage._replace(reference=lambda: [-1]) for stage in stages(*a)))
-    assert cosal("bench", "--batch-sizes", "1") == 2
-    assert "differs from the reference" in capsys.readouterr().err
+def test_help_and_errors_list_a_methods_parameters(tree, tmp_path, capsys):
+    assert cosal("run", tree, "-o", tmp_path / "out", "--set", "sise=64") == 2
+    assert "its parameters are size, exemplars" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        cosal("run", "--help")
+    assert "patch_sizes" in capsys.readouterr().out

@@ -34,8 +34,8 @@ def test_a_file_of_format_version_1_still_opens(photos, truths):
 
 def test_other_files_are_refused_with_the_cause(photos, tmp_path):
     path = tmp_path / "object"
-    safetensors.torch.save_file({}, path, {"cosal_torch.CommonObject": json.dumps({"format_version": 2})})
-    with pytest.raises(ValueError, match="format version 2"):
+    safetensors.torch.save_file({}, path, {"cosal_torch.CommonObject": json.dumps({"format_version": 3})})
+    with pytest.raises(ValueError, match="format version 3"):
         ct.CommonObject.load(path)
     ct.fit(photos[:2]).save(path)
     path.write_bytes(path.read_bytes()[:-100])

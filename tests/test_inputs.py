@@ -12,7 +12,10 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
-from cosal_torch.io.images import UnreadableImageError, read_image, read_mask, read_shrunk
+from cosal_torch.io.images import read_image
+from cosal_torch.io.labels import read_mask
+from cosal_torch.io.opening import UnreadableImageError
+from cosal_torch.io.originals import read_shrunk
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime.checks import MAX_GROUP_SIZE
 from support import WEIGHT_FREE, contents, cosal, gap, index_rows, pixels
@@ -93,8 +96,8 @@ def test_a_large_rotated_jpeg_is_upright_at_its_true_size(photos, tmp_path, orie
     upright = Image.fromarray(photos[0]).resize((2001, 1403))
     stored, options = rotated(upright, orientation)
     stored.save(tmp_path / "photo.JPG", quality=95, **options)
-    shrunk, size = read_shrunk(tmp_path / "photo.JPG", 128)
-    assert size == (1403, 2001)
+    shrunk, original = read_shrunk(tmp_path / "photo.JPG", 128)
+    assert original.size == (1403, 2001)
     assert gap(shrunk, read_shrunk(upright, 128)[0]) < 1
 
 

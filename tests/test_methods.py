@@ -7,9 +7,13 @@ import torch
 import cosal_torch as ct
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
-from cosal_torch.methods import create_method
+from cosal_torch.methods.exemplars import content_keys
+from cosal_torch.reference.groups import jury
+from cosal_torch.reference.views import View
 from cosal_torch.runtime.chunks import in_chunks
 from support import WEIGHT_FREE, gap, hwc, iou
+
+EXACT = 1e-4
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 
@@ -30,21 +34,22 @@ def test_finds_the_common_object_at_each_size(photos, truths, device, method, le
 def test_agrees_with_the_reference(photos, device, method, count, options):
     found = ct.cosaliency(photos[:count], method, device, **options).maps
     for ours, expected in zip(found, ct.reference.cosaliency(photos[:count], method, **options)):
-        assert gap(ours, expected) < 0.02
+        assert gap(ours, expected) < EXACT
 
 
 @each_method
 def test_presence_agrees_with_the_reference(working, method):
-    findings, _ = create_method(method).learn(working[None, 1:4])
-    _, expected = getattr(ct.reference, method).find([hwc(image) for image in working[1:4]], 3)
-    np.testing.assert_allclose(findings.presence[0], expected, atol=5e-3)
+    group = working[1:4][content_keys(working[1:4]).argsort()]
+    views = [View(hwc(image)) for image in group]
+    _, expected = getattr(ct.reference, method).find([view.shown for view in views], *jury(views, 3))
+    np.testing.assert_allclose(ct.CoSaliency(method)(group[None]).presence[0], expected, atol=EXACT)
 
 
 def test_the_papers_parameters_agree_with_the_reference(photos):
     options = {"regions": (1, 10, 30, 90), "level": 2, "words": 30, "patch_words": 20, "patch_sizes": (7,), "size": 96}
     options |= {"theta": 1, "decay": 0.6, "iterations": 2, "betas": (0.2, 0.5, 0.3), "gamma": 1, "sism_weights": "csi"}
     found = ct.cosaliency(photos[:2], "paper", **options).maps[0]
-    assert gap(found, ct.reference.cosaliency(photos[:2], "paper", **options)[0]) < 0.02
+    assert gap(found, ct.reference.cosaliency(photos[:2], "paper", **options)[0]) < EXACT
     assert gap(found, ct.cosaliency(photos[:2], "paper").maps[0]) > 0.02
 
 

@@ -5,11 +5,27 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cosal_torch import functional, reference
+from cosal_torch.functional.image.colour import lab_to_uint8
+from cosal_torch.functional.image.views import choose_views, view_images
+from cosal_torch.functional.regions.slic import SUPERPIXELS
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
+from cosal_torch.methods.interface import Groups
+from cosal_torch.methods.paper import SAMPLES_PER_WORD, Paper
 from cosal_torch.module import CoSaliency
+
+STAGED_METHODS = ("appearance", "paper")
+
+_CUT_THRESHOLD = 0.2
+
+EXACT = 1e-4
+_A_PIXEL_MAY_TIP = 5e-3  # into another superpixel or word
+_A_PEAK_MAY_TIP = 5e-3  # into being counted, which rescales one of Itti's 42 maps
+_A_WINDOW_MAY_TIP = 0.5  # pixels, into the next position
+_RELAXED_CUT = 0.01  # of the labels, against the exact one
 
 
 class Stage(NamedTuple):
@@ -18,7 +34,7 @@ class Stage(NamedTuple):
     name: str
     product: Callable[[], Tensor]
     reference: Callable[[], Any]
-    tolerance: float = 1e-4
+    tolerance: float = EXACT
 
     def difference(self) -> float:
         """The mean absolute difference, or for whole numbers the share that differ."""
@@ -35,100 +51,114 @@ def _arrays(tensor: Tensor) -> np.ndarray:
 
 
 def _per_image(
-    name: str, product: Callable[..., Tensor], one: Callable[..., Any], *inputs: Tensor, tolerance: float = 1e-4
+    name: str, product: Callable[..., Tensor], one: Callable[..., Any], *inputs: Tensor, tolerance: float = EXACT
 ) -> Stage:
     arrays = [_arrays(tensor) for tensor in inputs]
     return Stage(name, lambda: product(*inputs), lambda: list(map(one, *arrays)), tolerance)
 
 
-def _paper_stages(images: Tensor) -> Iterator[Stage]:
+def _paper_stages(method: Paper, images: Tensor) -> Iterator[Stage]:
+    """The inputs of each are those that the method itself makes."""
     for name in "itti", "frequency_tuned", "spectral_residual":
-        # A peak on the edge of being counted rescales one of Itti's 42 maps.
-        tolerance = 5e-3 if name == "itti" else 1e-4
-        yield _per_image(
-            name, SINGLE_IMAGE_METHODS[name], getattr(reference.single_image, name), images, tolerance=tolerance
-        )
-    lab, sizes, pairs = functional.rgb_to_lab(images), (40, 100, 200), images.unflatten(0, (-1, 2))
-    pyramid = functional.region_pyramid(lab, sizes)
+        tolerance = _A_PEAK_MAY_TIP if name == "itti" else EXACT
+        one = getattr(reference.single_image, name)
+        yield _per_image(name, SINGLE_IMAGE_METHODS[name], one, images, tolerance=tolerance)
 
     def coarsest(lab: Tensor) -> Tensor:
-        labels, parents = functional.region_pyramid(lab, sizes)
+        labels, parents = functional.region_pyramid(lab, method.levels)
         return functional.paint(parents[0], labels)
 
-    yield _per_image("region_pyramid", coarsest, lambda one: reference.regions.region_pyramid(one, sizes)[0], lab)
+    def reference_coarsest(lab: np.ndarray) -> np.ndarray:
+        return reference.regions.region_pyramid(lab, method.levels)[0]
 
-    def codebooks() -> Tensor:
-        return functional.kmeans(functional.sample_patches(pairs, 5, 1000), 100)
+    yield _per_image("region_pyramid", coarsest, reference_coarsest, functional.rgb_to_lab(images))
 
-    patches = np.stack([reference.codebook.patches(one, 5) for one in _arrays(images)])
+    described, groups = method.describe(images, None), Groups.of([2] * (len(images) // 2), images)
+    codebooks, side = method.fit_codebooks(described, groups), method.patch_sizes[-1]
+    patches = np.stack([reference.codebook.patches(one, side) for one in _arrays(images)])
+    samples = reference.codebook.sample_patches(patches, SAMPLES_PER_WORD * method.patch_words)
     yield Stage(
-        "kmeans 5x5",
-        codebooks,
-        lambda: [reference.codebook.kmeans(reference.codebook.sample_patches(patches, 1000), 100)],
+        f"kmeans {side}x{side}",
+        lambda: method.fit_codebook(images, groups, side, method.patch_words),
+        lambda: [reference.codebook.kmeans(samples, method.patch_words)],
     )
-    inputs = images, codebooks().repeat_interleave(2, 0), pyramid.labels
-    yield _per_image(
-        "word_histograms 5x5",
-        partial(functional.word_histograms, regions=256),
-        lambda one, words, labels: reference.codebook.word_histograms(
-            reference.codebook.patches(one, 5), words, [labels]
-        )[0],
-        *inputs,
-    )
-    counts = functional.word_histograms(*inputs, 256)
-    levels = [
-        functional.region_sums(counts, *level).unflatten(0, (-1, 2)).flatten(1, 2)
-        for level in zip(pyramid.parents, sizes)
-    ]
-    levels = [level / level.sum(2, keepdim=True) for level in levels]
-    first = [_arrays(level)[0] for level in levels]
+
+    def reference_counts(image: np.ndarray, words: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return reference.codebook.word_histograms(reference.codebook.patches(image, side), words, [labels])[0]
+
+    count_words = partial(functional.word_histograms, regions=SUPERPIXELS)
+    inputs = images, codebooks[-1][groups.group], described.pyramid.labels
+    yield _per_image(f"word_histograms {side}x{side}", count_words, reference_counts, *inputs)
+
+    levels = method.graph_levels(groups.seat(method.count_words(described, codebooks, groups.group).nodes))[-1]
+    first_levels = [_arrays(level)[0] for level in levels]
+    build_graph = partial(functional.multilayer_graph, levels, method.theta)
+    yield Stage("multilayer_graph", build_graph, lambda: [reference.paper.multilayer_graph(first_levels, method.theta)])
+    graph, read, walks = build_graph(), levels[0].shape[1], (method.decay, method.iterations)
     yield Stage(
-        "multilayer_graph",
-        lambda: functional.multilayer_graph(levels, 3.5),
-        lambda: [reference.paper.multilayer_graph(first, 3.5)],
-    )
-    graph = functional.multilayer_graph(levels, 3.5)
-    first_graph = _arrays(graph)[0]
-    yield Stage(
-        "simrank", lambda: functional.simrank(graph, 80), lambda: [reference.paper.simrank(first_graph)[:80, :80]]
+        "simrank",
+        lambda: functional.simrank(graph, read, *walks),
+        lambda: [reference.paper.simrank(_arrays(graph)[0], *walks)[:read, :read]],
     )
 
 
 def _appearance_stages(images: Tensor) -> Iterator[Stage]:
     lab = functional.rgb_to_lab(images)
     yield _per_image("superpixels", lambda lab: functional.superpixels(lab)[0], reference.regions.superpixels, lab)
-    # From here on each side rounds its own Lab, and a pixel that rounds differently may change its superpixel.
+    tolerance = _whole_tolerance(images)
     yield _per_image(
         "describe_regions",
         lambda images: functional.describe_regions(images)[1].features,
         lambda one: reference.appearance.describe_regions(one)[1].features,
         images,
-        tolerance=5e-3,
+        tolerance=tolerance,
     )
-    yield _per_image("prior", SINGLE_IMAGE_METHODS["prior"], reference.appearance.object_prior, images, tolerance=5e-3)
+    yield _per_image(
+        "prior", SINGLE_IMAGE_METHODS["prior"], reference.appearance.object_prior, images, tolerance=tolerance
+    )
 
 
-def stages(pairs: Tensor, method: str) -> Iterator[Stage]:
+def _whole_tolerance(images: Tensor) -> float:
+    """Each side rounds its own colours. Only where they round alike are the superpixels and words sure to agree."""
+    first = images[:2]
+    lab = functional.rgb_to_lab(first)
+    ours = _arrays(torch.cat([functional.colour_vectors(first, lab), lab_to_uint8(lab)], 1))
+    theirs = [
+        np.dstack(
+            [reference.image.colour_vectors(one), reference.regions.whole_colours(reference.image.rgb_to_lab(one))]
+        )
+        for one in _arrays(first)
+    ]
+    return EXACT if np.array_equal(ours, theirs) else _A_PIXEL_MAY_TIP
+
+
+def stages(pairs: Tensor, name: str) -> Iterator[Stage]:
     """For (B, 2, 3, H, W) uint8 pairs: the method's stages, the whole of it, and what can follow it."""
-    model, originals = CoSaliency(method).to(pairs.device), _arrays(pairs[0])
+    model = CoSaliency(name).to(pairs.device)
     working = model(pairs).working
     images, maps = working.images.flatten(0, 1), working.maps.flatten(0, 1)
-    yield from _paper_stages(images) if method == "paper" else _appearance_stages(images)
-    yield Stage("whole", lambda: model(pairs).maps, lambda: [reference.cosaliency(list(originals), method)], 0.02)
-    cut = partial(functional.cosegment, threshold=working.finish.threshold)
-    exact_cut = partial(reference.cut.cosegment, threshold=working.finish.threshold)
-    yield _per_image("cosegment", cut, exact_cut, images, maps, tolerance=0.01)
-    features = functional.conspicuity_maps(images)
+    yield from _paper_stages(model.method, images) if isinstance(model.method, Paper) else _appearance_stages(images)
+
+    def whole_reference() -> list[list[np.ndarray]]:
+        """From the same working images, since a level that is rounded otherwise would be another input."""
+        found = reference.cosaliency(list(_arrays(images)), name)
+        return [[reference.image.resize(one, tuple(pairs.shape[3:])) for one in found]]
+
+    tolerance = _whole_tolerance(view_images(images[:2], choose_views(images[:2])[0]))
+    yield Stage("whole", lambda: model(pairs).maps, whole_reference, tolerance)
+    cut = partial(functional.cosegment, threshold=_CUT_THRESHOLD)
+    exact_cut = partial(reference.cut.cosegment, threshold=_CUT_THRESHOLD)
+    yield _per_image("cosegment", cut, exact_cut, images, maps, tolerance=_RELAXED_CUT)
     yield _per_image(
         "csi_fuse",
         lambda stack: functional.csi_fuse(stack).map,
         lambda one: reference.csi.csi_fuse(np.moveaxis(one, 2, 0))[0],
-        features,
+        functional.conspicuity_maps(images),
     )
     yield _per_image(
         "best_crops",
         lambda maps: functional.best_crops(maps, 16 / 9).boxes,
         lambda one: reference.crops.best_crop(one, 16 / 9)[0],
         maps,
-        tolerance=0.5,
+        tolerance=_A_WINDOW_MAY_TIP,
     )

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 
 from cosal_torch.cli.arguments import build_parser
 
@@ -13,9 +13,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's warning is stricter than our limit
     try:
-        return import_module(f"cosal_torch.cli.{arguments.module}").main(arguments)
+        return resolve_name(arguments.handler)(arguments)
     except (OSError, ValueError, ImportError) as error:
         print(f"cosal: error: {error}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        print(f"cosal: error: {OUT_OF_MEMORY}; what was finished is kept", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("cosal: interrupted", file=sys.stderr)

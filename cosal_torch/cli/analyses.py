@@ -1,112 +1,195 @@
-"""What `cosal run`, `saliency` and `crop` each compute from a batch."""
+"""What each folder command computes from a batch.
 
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+An analysis starts its work without waiting for the device, and returns a function that collects the findings.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cosal_torch import __version__
 from cosal_torch.api import saliency
-from cosal_torch.cli.pictures import Pictures
+from cosal_torch.cli.plan import Role
 from cosal_torch.data.batches import Batch
-from cosal_torch.data.inference import predict_batch
-from cosal_torch.functional import best_crops, mask_boxes, salient_points
+from cosal_torch.finishing import pictures
+from cosal_torch.finishing.pictures import Pictures, Shape
+from cosal_torch.functional import best_crops, salient_points
 from cosal_torch.functional.saliency.crops import whole_pixel_boxes
+from cosal_torch.group import Group
 from cosal_torch.methods import SINGLE_IMAGE_SIZE
-from cosal_torch.module import CoSaliency
-from cosal_torch.runtime.checks import check_number
+from cosal_torch.methods.interface import Method
+from cosal_torch.methods.running import Learnt, find_in_groups, find_in_stream
+from cosal_torch.outputs import index
+from cosal_torch.outputs.drawing import Painter
+from cosal_torch.outputs.index import Row
+from cosal_torch.prompt import Prompt
+from cosal_torch.result import Result
 
 
 class Finding(NamedTuple):
-    """An image's pictures, and its row of the index. Both are worked out later, by a writing thread."""
+    """An image's row of the index, and what a writing thread draws its pictures from."""
 
+    row: Row
     pictures: Pictures
-    row: Callable[[], dict[str, str]]
+    by_kind: Mapping[str, Pictures] | None = None
+    """Where the kinds show different things."""
 
 
-def _numbers(values: Tensor) -> str:
-    return " ".join(str(round(value)) for value in values.tolist())
+class Started(ABC):
+    """Work that is under way on the device. Its fields are the tensors that it will read."""
+
+    @abstractmethod
+    def collect(self) -> list[Finding]: ...
 
 
-def _pictures(batch: Batch, maps: Tensor, masks: Tensor, sharp_map: bool = False) -> Iterator[Pictures]:
-    working = zip(batch.images.cpu(), maps.cpu(), masks.cpu())
-    for member, size, (image, saliency_map, mask) in zip(batch.members, batch.sizes, working):
-        yield Pictures(str(member.path), size, image, saliency_map, mask, sharp_map)
-
-
-class Analysis:
-    """`settings` holds all that decides the results, and `kinds` names the pictures to save."""
-
-    grouped = False
+class Analysis(ABC):
     size = SINGLE_IMAGE_SIZE
+    cost = 1
+    is_grouped = False
+    columns: Sequence[str] = ("width", "height", "area")
+    """Of the index, beyond the first five."""
 
-    def __init__(self, arguments: Namespace, kinds: list[str], **settings: Any) -> None:
-        self.method = arguments.method
-        self.kinds = kinds + ["thumbnails"] * arguments.report
-        self.settings = {"version": __version__, "command": arguments.command, "method": self.method, **settings}
+    def __init__(self, painters: dict[str, Painter], settings: dict[str, Any]) -> None:
+        self.painters, self.settings = painters, settings
+        """The pictures to save, by kind; and all that decides them."""
 
-    def __call__(self, batch: Batch) -> Iterator[Finding]:
-        raise NotImplementedError
+    @abstractmethod
+    def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started: ...
 
 
-class Run(Analysis):
-    grouped = True
+@dataclass
+class _Nothing(Started):
+    def collect(self) -> list[Finding]:
+        return []
 
-    def __init__(self, arguments: Namespace, device: torch.device) -> None:
-        options = dict(arguments.options)
-        super().__init__(arguments, arguments.save, options=sorted(options.items()))
-        try:
-            self.model = CoSaliency(arguments.method, **options).to(device)
-        except TypeError as error:
-            raise ValueError(f"--set does not suit the method {arguments.method}: {error}") from None
-        self.size = self.model.size
 
-    def __call__(self, batch: Batch) -> Iterator[Finding]:
-        result = predict_batch(self.model, batch)
-        working = result.working
-        pictures = _pictures(batch, working.maps, working.masks(batch.images.device), working.finish.follows_edges)
-        return map(self._finding, pictures, result.presence.tolist())
+@dataclass
+class _Masks(Started):
+    result: Result
+    extents: Tensor
+    confidence: Tensor
 
     @staticmethod
-    def _finding(pictures: Pictures, presence: float) -> Finding:
-        def row() -> dict[str, str]:
-            found = pictures.mask.view(torch.uint8).amax()
-            return {"presence": f"{presence:.3f}", "box": _numbers(mask_boxes(pictures.mask)) if found else ""}
+    def of(result: Result) -> "_Masks":
+        return _Masks(result, index.mask_extents(result.shapes.masks), result.confidence)
 
-        return Finding(pictures, row)
+    def collect(self) -> list[Finding]:
+        rows = index.mask_rows(self.extents, self.result.sizes, self.result.presence, self.confidence)
+        return list(map(Finding, rows, self.result.on_host()))
+
+
+class FindObject(Analysis):
+    """`cosal find` with `learnt`, and `cosal run` without."""
+
+    columns = index.MASK_COLUMNS
+
+    def __init__(
+        self,
+        painters: dict[str, Painter],
+        settings: dict[str, Any],
+        method: Method,
+        refiner: str | None,
+        learnt: Learnt | None = None,
+    ) -> None:
+        super().__init__(painters, settings)
+        self.size, self.cost, self.is_grouped = method.size, method.cost, learnt is None
+        self._method, self._refiner, self._learnt = method, refiner, learnt
+
+    def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:
+        method = self._method
+        group = Group(batch.images, batch.originals, refiner=self._refiner).prompted(prompts, method)
+        if role is Role.SURVEY:
+            self._learnt = group.learn(method)
+            return _Nothing()
+        if role is Role.GROUP:
+            findings = find_in_groups(method, group.images, batch.lengths, method.device, group.marks)
+            return _Masks.of(group.result(method, findings))
+        assert self._learnt is not None
+        return _Masks.of(group.search(method, self._learnt))
+
+
+@dataclass
+class _Discoveries(Started):
+    kinds: list[str]
+    found: list[_Masks]
+
+    def collect(self) -> list[Finding]:
+        findings = []
+        for each in zip(*(one.collect() for one in self.found)):
+            presence = [float(one.pictures.presence) for one in each]
+            best = presence.index(max(presence))
+            row = each[best].row | {"object": str(best + 1) if presence[best] > 0.5 else ""}
+            row |= {f"presence-{number}": one.row["presence"] for number, one in enumerate(each, 1)}
+            findings.append(Finding(row, each[0].pictures, dict(zip(self.kinds, (one.pictures for one in each)))))
+        return findings
+
+
+class FindEach(Analysis):
+    """`cosal discover`, once it has its objects."""
+
+    def __init__(self, settings: dict[str, Any], method: Method, objects: Sequence[Learnt]) -> None:
+        numbers = range(1, len(objects) + 1)
+        super().__init__({f"object-{number}": pictures.thumbnail for number in numbers}, settings)
+        self.columns = (*index.MASK_COLUMNS, "object", *(f"presence-{number}" for number in numbers))
+        self.size, self.cost, self._method, self._objects = method.size, method.cost, method, objects
+
+    def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:
+        method, group = self._method, Group(batch.images, batch.originals)
+        each = find_in_stream(method, batch.images, self._objects, method.device)
+        return _Discoveries(list(self.painters), [_Masks.of(group.result(method, findings)) for findings in each])
+
+
+def _pictures(batch: Batch, maps: Tensor, masks: Tensor) -> list[Pictures]:
+    working = zip(batch.originals, batch.images.cpu(), maps.cpu(), masks.cpu())
+    return [Pictures(original, image, saliency, Shape(mask, image)) for original, image, saliency, mask in working]
+
+
+@dataclass
+class _SalientPoints(Started):
+    batch: Batch
+    maps: Tensor
+    points: Tensor
+
+    def collect(self) -> list[Finding]:
+        rows = map(index.extent_row, index.mask_extents(self.points).tolist(), self.batch.sizes)
+        return list(map(Finding, rows, _pictures(self.batch, self.maps, self.points)))
 
 
 class Saliency(Analysis):
-    def __init__(self, arguments: Namespace, device: torch.device) -> None:
-        super().__init__(arguments, ["maps"])
+    def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:
+        maps = saliency(batch.images, self.settings["method"])
+        return _SalientPoints(batch, maps, salient_points(maps))
 
-    def __call__(self, batch: Batch) -> Iterator[Finding]:
-        maps = saliency(batch.images, self.method)
-        points = salient_points(maps)
-        scales = torch.tensor(batch.sizes).flip(1) / self.size
-        boxes = mask_boxes(points).cpu()
-        boxes = torch.cat([(boxes[:, :2] * scales).floor(), ((boxes[:, 2:] + 1) * scales).ceil() - 1], 1)
-        rows = [{"box": _numbers(box) if found else ""} for box, found in zip(boxes, points.any((1, 2)).tolist())]
-        return (Finding(pictures, row.copy) for pictures, row in zip(_pictures(batch, maps, points), rows))
+
+@dataclass
+class _Windows(Started):
+    batch: Batch
+    maps: Tensor
+    aspect: float
+    scale: float
+
+    def collect(self) -> list[Finding]:
+        sizes, side = torch.tensor(self.batch.sizes), self.maps.shape[2]
+        boxes, focal_points = (
+            field.cpu() for field in best_crops(self.maps, self.aspect, scale=self.scale, sizes=sizes)
+        )
+        centres = (torch.arange(side) + 0.5) * sizes.flip(1)[..., None] / side
+        across, down = ((centres >= boxes[:, :2, None]) & (centres < boxes[:, 2:, None])).unbind(1)
+        each = _pictures(self.batch, self.maps, down[:, :, None] & across[:, None])
+        findings = []
+        for one, window, focus in zip(each, whole_pixel_boxes(boxes).tolist(), focal_points.tolist()):
+            one.window, (height, width) = window, one.original.size
+            row = {"box": index.numbers(window), "focus": index.numbers(focus)}
+            findings.append(Finding(row | {"width": str(width), "height": str(height)}, one))
+        return findings
 
 
 class Crop(Analysis):
-    def __init__(self, arguments: Namespace, device: torch.device) -> None:
-        check_number("--scale", arguments.scale, 0.01, 1)
-        self.aspect, self.scale = arguments.aspect, arguments.scale
-        super().__init__(arguments, ["crops"], aspect=self.aspect, scale=self.scale)
+    columns = ("focus", "width", "height")
 
-    def __call__(self, batch: Batch) -> Iterator[Finding]:
-        maps, sizes = saliency(batch.images, self.method), torch.tensor(batch.sizes)
-        boxes, focal_points = (field.cpu() for field in best_crops(maps, self.aspect, scale=self.scale, sizes=sizes))
-        centres = (torch.arange(self.size) + 0.5) * sizes.flip(1)[..., None] / self.size
-        across, down = ((centres >= boxes[:, :2, None]) & (centres < boxes[:, 2:, None])).unbind(1)
-        inside = down[:, :, None] & across[:, None]
-        for pictures, window, focus in zip(_pictures(batch, maps, inside), whole_pixel_boxes(boxes), focal_points):
-            pictures.window = window.tolist()
-            yield Finding(pictures, {"box": _numbers(window), "focus": _numbers(focus)}.copy)
-
-
-ANALYSES: dict[str, Callable[[Namespace, torch.device], Analysis]] = {"run": Run, "saliency": Saliency, "crop": Crop}
+    def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:
+        maps = saliency(batch.images, self.settings["method"])
+        return _Windows(batch, maps, self.settings["aspect"], self.settings["scale"])

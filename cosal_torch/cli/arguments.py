@@ -3,21 +3,22 @@
 import argparse
 import ast
 import math
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cosal_torch import __version__
-
-METHODS = ("appearance", "semantic", "paper")
-SINGLE_IMAGE_METHODS = ("prior", "itti", "frequency_tuned", "spectral_residual", "sism", "csi")
-SAVEABLE = ("maps", "masks", "cutouts", "overlays", "weighted")
+from cosal_torch import __version__, registry
 
 
-def _kinds(text: str) -> list[str]:
-    kinds = [kind.strip() for kind in text.split(",")]
-    if not set(kinds) <= set(SAVEABLE):
-        raise argparse.ArgumentTypeError(f"expected some of {','.join(SAVEABLE)}, got {text!r}")
-    return list(dict.fromkeys(kinds))
+def _some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",")]
+        if not set(names) <= set(choices):
+            raise argparse.ArgumentTypeError(f"expected some of {','.join(choices)}, got {text!r}")
+        return list(dict.fromkeys(names))
+
+    return parse
 
 
 def _aspect(text: str) -> float:
@@ -47,67 +48,147 @@ def _option(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _add_compute(parser: argparse.ArgumentParser, methods: tuple[str, ...]) -> None:
-    parser.add_argument("--method", choices=methods, default=methods[0], help="default: %(default)s")
+def _wholes(text: str, least: int = 1) -> list[int]:
+    return [_whole(part, least) for part in text.split(",")]
+
+
+def _size(text: str) -> tuple[int, int]:
+    """-> height and width."""
+    width, _, height = text.lower().partition("x")
+    return _whole(height or width), _whole(width)
+
+
+def _add_method(parser: argparse.ArgumentParser, methods: Collection[str]) -> None:
+    parser.add_argument("--method", choices=list(methods), default=next(iter(methods)), help="default: %(default)s")
+
+
+def _add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
 
 
-def _add_job(parser: argparse.ArgumentParser, methods: tuple[str, ...]) -> None:
-    parser.set_defaults(module="job")
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="image files, or folders to search")
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="the output folder")
-    _add_compute(parser, methods)
-    parser.add_argument("--report", action="store_true", help="write OUT/report.html, for checking by eye")
+def _add_options(parser: argparse.ArgumentParser, methods: Collection[str]) -> None:
+    each = "; ".join(f"{name} has {', '.join(registry.METHODS[name].parameters)}" for name in methods)
     parser.add_argument(
-        "--workers", type=lambda text: _whole(text, 0), metavar="N", help="decoding processes (default: by cores)"
-    )
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cosal", description="Find the object that a group of images shares.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-
-    run = command("run", "co-saliency: files named together are a group, and so is each folder")
-    _add_job(run, METHODS)
-    run.add_argument("--save", type=_kinds, default=["maps"], help=f"any of {','.join(SAVEABLE)} (default: maps)")
-    run.add_argument(
         "--set",
         type=_option,
         action="append",
         default=[],
         dest="options",
         metavar="NAME=VALUE",
-        help="a parameter of the method, such as size=256; may be repeated",
+        help=f"a parameter of the method, such as size=256; may be repeated. {each}",
     )
 
-    _add_job(command("saliency", "a saliency map of each image alone"), SINGLE_IMAGE_METHODS)
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="image files, or folders to search")
+    _add_device(parser)
+
+
+def _add_prompts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prompts",
+        type=Path,
+        help="which object is meant: a folder that mirrors the inputs, with a mask for some of them, or a JSON file "
+        'such as {"cats/a.jpg": {"box": [10, 20, 90, 80]}}',
+    )
+
+
+def _add_job(parser: argparse.ArgumentParser, has_report_option: bool = True) -> None:
+    parser.set_defaults(prompts=None, export=[])
+    _add_inputs(parser)
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="the output folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace the results of a job on other inputs")
+    parser.add_argument(
+        "--workers", type=partial(_whole, least=0), metavar="N", help="decoding processes (default: by cores)"
+    )
+    if has_report_option:
+        parser.add_argument("--report", action="store_true", help="write OUT/report.html, for checking by eye")
+
+
+def _add_saving(parser: argparse.ArgumentParser) -> None:
+    kinds = f"any of {','.join(registry.PICTURES)} (default: maps)"
+    parser.add_argument("--save", type=_some_of(registry.PICTURES), default=["maps"], metavar="KINDS", help=kinds)
+    parser.add_argument("--refine", choices=list(registry.REFINERS), help="redraw the masks with SAM 2")
+    parser.add_argument("--refiner", metavar="MODEL", help="the name or folder of another SAM 2 model")
+
+
+def _add_mask_outputs(parser: argparse.ArgumentParser) -> None:
+    _add_saving(parser)
+    parser.add_argument("--trim", action="store_true", help="crop each cut-out to its object")
+    formats = f"training labels, in any of {','.join(registry.EXPORTS)}"
+    parser.add_argument("--export", type=_some_of(registry.EXPORTS), default=[], metavar="FORMATS", help=formats)
+
+
+def _add_bench(bench: argparse.ArgumentParser) -> None:
+    bench.add_argument("inputs", nargs="*", type=Path, metavar="INPUT", help="images or folders (default: synthetic)")
+    _add_method(bench, registry.METHODS)
+    _add_device(bench)
+    _add_options(bench, registry.METHODS)
+    _add_saving(bench)
+    bench.add_argument("--size", type=_size, metavar="WxH", help="of the images (default: the inputs' own, or 200x200)")
+    groups = "images in a group (default: as the inputs are grouped, or 2)"
+    bench.add_argument("--group-sizes", type=partial(_wholes, least=2), metavar="N,N", help=groups)
+    batches = "groups in a batch (default: 1,8 on the CPU and 1,32,256 on CUDA)"
+    bench.add_argument("--batch-sizes", type=_wholes, metavar="B,B", help=batches)
+    bench.add_argument("--repeats", type=_whole, default=5, help="default: %(default)s")
+    bench.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    bench.add_argument("--compare", type=Path, metavar="JSON", help="give each figure as a ratio to that earlier run")
+    bench.add_argument("--plot", type=Path, metavar="FILE", help="draw throughput against batch size there")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cosal", description="Find the object that a group of images shares.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    fittable = [name for name, method in registry.METHODS.items() if method.can_be_fitted]
+
+    def command(name: str, summary: str, handler: str = "") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.set_defaults(handler=f"cosal_torch.cli.{handler or f'commands:{name}'}")
+        return added
+
+    run = command("run", "co-saliency: files named together are a group, and so is each folder")
+    _add_job(run)
+    _add_method(run, registry.METHODS)
+    _add_options(run, registry.METHODS)
+    _add_prompts(run)
+    _add_mask_outputs(run)
+
+    fit = command("fit", "learn the object that all the inputs share, to find it later")
+    _add_inputs(fit)
+    fit.add_argument("-o", "--output", required=True, type=Path, metavar="OBJECT", help="a .safetensors file")
+    fit.add_argument("--overwrite", action="store_true", help="replace an object that is saved there")
+    _add_method(fit, fittable)
+    _add_options(fit, fittable)
+    _add_prompts(fit)
+
+    find = command("find", "find a fitted object in each image")
+    find.add_argument("object", type=Path, metavar="OBJECT", help="a file from fit or discover")
+    _add_job(find)
+    _add_options(find, fittable)
+    _add_mask_outputs(find)
+
+    discover = command("discover", "list the things that recur in all the inputs, and which images hold each")
+    discover.set_defaults(method="semantic", report=True)
+    _add_job(discover, has_report_option=False)
+    discover.add_argument("--count", type=_whole, default=3, help="the most things to list (default: %(default)s)")
+    _add_options(discover, ["semantic"])
+
+    saliency = command("saliency", "a saliency map of each image alone")
+    _add_job(saliency)
+    _add_method(saliency, registry.SINGLE_IMAGE_METHODS)
 
     crop = command("crop", "crop each image to its most salient part")
-    _add_job(crop, SINGLE_IMAGE_METHODS)
+    _add_job(crop)
+    _add_method(crop, registry.SINGLE_IMAGE_METHODS)
     crop.add_argument("--aspect", type=_aspect, default=1.0, help="width:height, such as 16:9 (default: 1:1)")
     crop.add_argument("--scale", type=float, default=1.0, help="share of the largest crop that fits (default: 1)")
 
-    evaluate = command("eval", "score maps against masks")
-    evaluate.set_defaults(module="evaluate")
+    evaluate = command("eval", "score maps against masks", "evaluate:main")
     evaluate.add_argument("predictions", type=Path, metavar="PREDICTIONS", help="a folder of maps, or one map")
     evaluate.add_argument("masks", type=Path, metavar="MASKS", help="a folder of the same shape, or one mask")
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
     evaluate.add_argument("--plot", type=Path, metavar="FILE", help="draw the precision-recall curve there")
 
-    bench = command("bench", "time each stage and the whole, beside the NumPy reference")
-    bench.set_defaults(module="bench")
-    _add_compute(bench, ("appearance", "paper"))
-    bench.add_argument(
-        "--batch-sizes",
-        type=lambda text: [_whole(part) for part in text.split(",")],
-        metavar="B,B",
-        help="pairs per batch (default: 1,8 on the CPU and 1,32,256 on CUDA)",
-    )
-    bench.add_argument("--size", type=_whole, default=200, help="the input's side (default: %(default)s)")
-    bench.add_argument("--repeats", type=_whole, default=7, help="default: %(default)s")
-    bench.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    _add_bench(command("bench", "time a whole job and its parts, on your images or synthetic ones", "bench:main"))
     return parser

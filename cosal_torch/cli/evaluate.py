@@ -4,14 +4,17 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-import torch
 import torch.nn.functional as F
+from torch import Tensor
 
+from cosal_torch.cli.plots import new_figure
 from cosal_torch.functional.image.colour import round_to_uint8
 from cosal_torch.io.folders import counterparts, image_folders
-from cosal_torch.io.images import read_channels, read_mask, split_alpha
+from cosal_torch.io.images import read_pixels
+from cosal_torch.io.labels import has_class_palette, read_mask
+from cosal_torch.io.opening import opened
 from cosal_torch.metrics import Scores, mean_scores, score, summarise
-from cosal_torch.runtime.threads import map_in_threads
+from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 
 def _pair_files(predictions: Path, masks: Path) -> list[tuple[Path, Path]]:
@@ -33,18 +36,23 @@ def _pair_files(predictions: Path, masks: Path) -> list[tuple[Path, Path]]:
     return pairs
 
 
+def _read_map(path: Path) -> Tensor:
+    """(H, W) float levels."""
+    with opened(path) as image:
+        if has_class_palette(image):
+            return read_mask(image) * 255.0
+        pixels = read_pixels(image)
+    levels = pixels.colours.float().mean(0)
+    return levels if pixels.alpha is None else levels * pixels.alpha[0] / 255
+
+
 def _score_files(pair: tuple[Path, Path]) -> Scores:
-    (colours, alpha), mask = split_alpha(read_channels(pair[0])), read_mask(pair[1])
-    levels = colours.float().mean(0) * (1 if alpha is None else alpha[0] / 255)
+    levels, mask = _read_map(pair[0]), read_mask(pair[1])
     return score(round_to_uint8(F.interpolate(levels[None, None], mask.shape, mode="bilinear")[0]), mask[None])
 
 
 def _plot(scores: Scores, path: Path) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ImportError('--plot needs an extra: in the checkout, run pip install ".[plot]"') from error
-    figure = Figure(figsize=(5, 4), layout="constrained")
+    figure = new_figure()
     axes = figure.add_subplot(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1))
     axes.plot(scores.recall_curve[0].numpy(), scores.precision_curve[0].numpy())
     axes.grid(alpha=0.3)
@@ -53,7 +61,7 @@ def _plot(scores: Scores, path: Path) -> None:
 
 def main(arguments: Namespace) -> int:
     pairs = _pair_files(arguments.predictions, arguments.masks)
-    scores = mean_scores(map_in_threads(_score_files, pairs, torch.get_num_threads()))
+    scores = mean_scores(map_in_threads(_score_files, pairs, own_cores()))
     figures = {"images": len(pairs), **summarise(scores)}
     table = "\n".join(f"{name:<12}{round(figure, 4)}" for name, figure in figures.items())
     print(json.dumps(figures, indent=2) if arguments.json else table)

@@ -1,6 +1,8 @@
-"""Sharing a job among the processes that `torchrun` starts. They meet only once, at the end."""
+"""Sharing a job among the processes that `torchrun` starts. They meet only at its start and its end."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
@@ -17,9 +19,17 @@ class Rank(NamedTuple):
     total: int
 
     @staticmethod
-    def from_environment() -> "Rank":
+    @contextmanager
+    def joined() -> Iterator["Rank"]:
         launched = "TORCHELASTIC_RUN_ID" in os.environ  # other schedulers set RANK too, for jobs that are not shared
-        return Rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if launched else Rank(0, 1)
+        if not launched or int(os.environ["WORLD_SIZE"]) == 1:
+            yield Rank(0, 1)
+            return
+        distributed.init_process_group("gloo", timeout=timedelta(days=30))
+        try:
+            yield Rank(distributed.get_rank(), distributed.get_world_size())
+        finally:
+            distributed.destroy_process_group()
 
     def claim_device(self, requested: str | None) -> torch.device:
         device = resolve_device(requested)
@@ -31,10 +41,18 @@ class Rank(NamedTuple):
 
     def gather(self, value: _Value) -> list[_Value]:
         """Wait for every rank, however long it takes, and return all their values."""
-        if self.total == 1:
-            return [value]
-        distributed.init_process_group("gloo", timeout=timedelta(days=30))
         values = [value] * self.total
-        distributed.all_gather_object(values, value)
-        distributed.destroy_process_group()
+        if self.total > 1:
+            distributed.all_gather_object(values, value)
         return values
+
+    def led_by_first(self, prepare: Callable[[], None]) -> bool:
+        """The first rank calls `prepare` while the others wait. If that raises an error there, they get False."""
+        is_ready = False
+        try:
+            if self.number == 0:
+                prepare()
+            is_ready = True
+        finally:
+            is_ready = all(self.gather(is_ready))
+        return is_ready

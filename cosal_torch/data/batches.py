@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
 from cosal_torch.io.images import Size
+from cosal_torch.io.originals import Original
 from cosal_torch.runtime.checks import check_number
 
 
@@ -22,11 +23,14 @@ class Member(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """An image that was left out. `alone` means that it was read, but had no group."""
+    """An image that was left out."""
 
     member: Member
     cause: str
     alone: bool = False
+    """It was read, but had no group."""
+    is_damaged: bool = False
+    """The fault is in the file itself, rather than in the disk, the memory or the group."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Batch:
     sizes: list[Size]
     """The height and width of each original."""
     failures: list[Failure]
+    originals: Sequence[Original] = ()
+    """The way back to each, for its edges. Only files are kept, since pixels would be sent between processes."""
 
     def stacked(self) -> Tensor:
         """The images as (B, N, 3, S, S), which is what `CoSaliency` takes. All groups must be of one length."""
@@ -70,6 +76,7 @@ def collate(batches: Sequence[Batch]) -> Batch:
         list(chain.from_iterable(batch.members for batch in batches)),
         list(chain.from_iterable(batch.sizes for batch in batches)),
         list(chain.from_iterable(batch.failures for batch in batches)),
+        list(chain.from_iterable(batch.originals for batch in batches)),
     )
 
 

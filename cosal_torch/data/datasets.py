@@ -12,19 +12,25 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from cosal_torch.data.batches import Batch, Failure, Member
+from cosal_torch.data.samples import image_of, labels_of
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.io.folders import counterparts, image_folders
-from cosal_torch.io.images import Size, Source, UnreadableImageError, read_mask, read_shrunk
+from cosal_torch.io.images import Source
+from cosal_torch.io.labels import read_mask
+from cosal_torch.io.opening import UnreadableImageError
+from cosal_torch.io.originals import Original, read_shrunk
 from cosal_torch.runtime.checks import MAX_GROUP_SIZE, check_number, group_size_fault
-from cosal_torch.runtime.threads import map_in_threads
+from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
+from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 _Folder = str | os.PathLike[str]
+_FEW_IMAGES = 8  # for which threads would cost more than they save
 
 
 class _Loaded(NamedTuple):
     member: Member
     image: Tensor
-    size: Size
+    original: Original
     mask: Tensor | None
 
 
@@ -55,7 +61,7 @@ class GroupList(Dataset[Batch]):
         members = [Member(index, place, self._path(entry)) for place, entry in enumerate(self.groups[index])]
         if len(members) > MAX_GROUP_SIZE:
             return self._pack([], [Failure(member, group_size_fault(len(members))) for member in members])
-        threads = torch.get_num_threads() if len(members) > 8 else 1  # one inside a worker
+        threads = own_cores() if len(members) > _FEW_IMAGES and own_cores() > 1 else 0
         outcomes = list(map_in_threads(self._load, members, threads))
         loaded = [outcome for outcome in outcomes if isinstance(outcome, _Loaded)]
         failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
@@ -72,16 +78,21 @@ class GroupList(Dataset[Batch]):
     def _load(self, member: Member) -> _Loaded | Failure:
         subject = ""
         try:
-            image, size = read_shrunk(self._source(self.groups[member.group][member.place]), self.size)
+            image, original = read_shrunk(self._source(self.groups[member.group][member.place]), self.size)
+            original = original if member.path else Original(original.size)
             if self.masks is None:
-                return _Loaded(member, image, size, None)
+                return _Loaded(member, image, original, None)
             subject = "its mask: "
             mask = read_mask(self.masks[member.group][member.place])[None, None].float()
-            return _Loaded(member, image, size, resize(mask, (self.size, self.size))[0, 0] > 0.5)
+            return _Loaded(member, image, original, resize(mask, (self.size, self.size))[0, 0] > 0.5)
         except UnreadableImageError as error:
-            return Failure(member, subject + error.cause)
+            return Failure(member, subject + error.cause, is_damaged=True)
         except OSError as error:
             return Failure(member, subject + (error.strerror or str(error)))
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return Failure(member, OUT_OF_MEMORY)
 
     def _pack(self, loaded: list[_Loaded], failures: list[Failure]) -> Batch:
         images = torch.empty(0, 3, self.size, self.size, dtype=torch.uint8)
@@ -92,8 +103,9 @@ class GroupList(Dataset[Batch]):
             None if self.masks is None else torch.stack(masks) if masks else images[:, 0].bool(),
             [len(loaded)] if loaded else [],
             [one.member for one in loaded],
-            [one.size for one in loaded],
+            [one.original.size for one in loaded],
             failures,
+            [one.original for one in loaded],
         )
 
 
@@ -137,9 +149,9 @@ class ClassPairs(GroupList):
     """Pairs each image of a labelled dataset with another of its class; `groups` has the pairs of indices.
 
     Args:
-        dataset: yields images, or tuples that start with one. From an `ImageFolder` with no loader or
-            transform of its own, the files are read directly, which is faster and respects EXIF rotation.
-        labels: one per item. The default is `dataset.targets`, or else each item's second field.
+        dataset: yields images, tuples that start with one, or dicts, as Hugging Face datasets do. From an
+            `ImageFolder` with no loader or transform of its own, the files are read directly, which is faster.
+        labels: one per item. The default is `dataset.targets`, or else each item's second field or "label".
         masks: one per item.
         seed: decides the pairing. An image that is alone in its class is in no pair.
     """
@@ -153,8 +165,7 @@ class ClassPairs(GroupList):
         size: int = 128,
         seed: int = 0,
     ) -> None:
-        labels = getattr(dataset, "targets", None) if labels is None else labels
-        labels = [dataset[index][1] for index in range(len(dataset))] if labels is None else labels
+        labels = labels_of(dataset) if labels is None else labels
         if len(labels) != len(dataset) or (masks is not None and len(masks) != len(dataset)):
             raise ValueError(f"there must be a label, and any mask, for each of the {len(dataset)} items")
         classes = defaultdict(list)
@@ -172,5 +183,4 @@ class ClassPairs(GroupList):
         return super()._path(self.dataset.samples[entry][0]) if self._has_files else None
 
     def _source(self, entry: int) -> Source:
-        item = self._path(entry) or self.dataset[entry]
-        return item[0] if isinstance(item, tuple | list) else item
+        return self._path(entry) or image_of(self.dataset[entry])

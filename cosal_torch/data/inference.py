@@ -3,66 +3,100 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from cosal_torch.common_object import CommonObject
-from cosal_torch.data.batches import Batch
-from cosal_torch.module import CoSaliency
-from cosal_torch.result import Result, Working
+from cosal_torch.data.batches import Batch, collate
+from cosal_torch.data.samples import image_of, label_of
+from cosal_torch.group import Group
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
+from cosal_torch.methods.interface import Findings
+from cosal_torch.methods.running import find_in_groups
+from cosal_torch.module import CoSaliency, shrink_batch
+from cosal_torch.result import Result
+from cosal_torch.runtime.checks import check_group_size, check_images
+from cosal_torch.runtime.precision import in_float32
+from cosal_torch.runtime.streams import overlapped
+
+Model = CoSaliency | CommonObject
 
 
-def on_device(loader: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
-    """The loader's batches on `device`. On CUDA each is copied on a side stream, while earlier work still runs."""
-    if device.type != "cuda":
-        yield from loader
-        return
-    copying = torch.cuda.Stream(device)
-    for batch in loader:
-        with torch.cuda.stream(copying):
-            moved = batch.to(device)
-        computing = torch.cuda.current_stream(device)
-        computing.wait_stream(copying)
-        for tensor in moved.images, moved.masks:
-            if tensor is not None:
-                tensor.record_stream(computing)
-        yield moved
-
-
-def predict_batch(model: CoSaliency | CommonObject, batch: Batch) -> Result:
-    """One result for all the batch's images. Its groups of equal length run together."""
-    if batch.images.shape[-1] != model.size:
-        raise ValueError(
-            f"the dataset's size is {batch.images.shape[-1]}; make it with size={model.size} for this model"
-        )
-    if isinstance(model, CommonObject) or len(set(batch.lengths)) < 2:
-        found = model(batch.images if isinstance(model, CommonObject) else batch.stacked())
-        maps, presence = found.maps.flatten(0, -3), found.presence.flatten()
+@in_float32
+def predict_batch(model: Model, batch: Batch) -> Result:
+    """One result for all the batch's images. Its groups run together, whatever their lengths."""
+    if (size := batch.images.shape[-1]) != model.size:
+        raise ValueError(f"the dataset's size is {size}; make it with size={model.size} for this model")
+    method, originals = model.method, batch.originals or [Original(size) for size in batch.sizes]
+    if isinstance(model, CommonObject):
+        return Group(batch.images, originals).search(method, model.learnt_on(method.device))
+    for length in set(batch.lengths):
+        check_group_size(length)
+    if len(set(batch.lengths)) == 1:
+        findings = Findings(*(field.flatten(0, 1) for field in model.find_shrunk(batch.stacked().to(method.device))))
     else:
-        groups, by_length = batch.images.split(batch.lengths), defaultdict(list)
-        outputs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        for index, length in enumerate(batch.lengths):
-            by_length[length].append(index)
-        for indices in by_length.values():
-            found = model(torch.stack([groups[index] for index in indices]))
-            outputs.update(zip(indices, zip(found.maps, found.presence)))
-        maps, presence = (torch.cat(field) for field in zip(*(outputs[index] for index in range(len(groups)))))
-    paths = [member.path for member in batch.members]
-    return Result(Working(batch.images, maps, model.method.finish), presence, batch.sizes, paths)
+        findings = find_in_groups(method, batch.images, batch.lengths, method.device)
+    return Group(batch.images, originals, refiner=model.refiner).result(method, findings)
 
 
-def predict(model: CoSaliency | CommonObject, loader: Iterable[Batch]) -> Iterator[tuple[Batch, Result]]:
-    """Yield each batch, on the model's device, with its result. Images that were left out are warned of.
+def _predict_by_label(model: CoSaliency, images: Tensor, labels: list[Any]) -> Result:
+    """The images of a label are a group. One that is alone has no object."""
+    places = defaultdict(list)
+    for place, label in enumerate(labels):
+        places[label].append(place)
+    groups = [members for members in places.values() if len(members) > 1]
+    if alone := len(places) - len(groups):
+        warnings.warn(f"{alone} images have a label of their own in their batch; ClassPairs avoids that", stacklevel=2)
+    images, shrunk = shrink_batch(images, model.method)
+    order = torch.tensor([place for members in groups for place in members], dtype=torch.int64, device=shrunk.device)
+    found = find_in_groups(model.method, shrunk[order], [len(members) for members in groups], shrunk.device)
+    findings = Findings(
+        *(field.new_zeros(len(images), *field.shape[1:]).index_copy_(0, order, field) for field in found)
+    )
+    originals = [Original((image.shape[1], image.shape[2]), Pixels(image)) for image in images]
+    return Group(shrunk, originals, refiner=model.refiner).result(model.method, findings)
 
-    The next batch is under way before one is yielded, so a GPU stays busy while the caller reads results.
+
+@in_float32
+def _predict_plain(model: Model, batch: Any) -> Result:
+    """For what an ordinary loader yields."""
+    images, labels = image_of(batch), label_of(batch)
+    if not isinstance(images, Tensor):
+        got = type(images).__name__
+        raise TypeError(f"a batch must hold a tensor of images, got {got}; for files, use a cosal_torch.data dataset")
+    if isinstance(model, CommonObject):
+        return model(images.flatten(0, 1) if images.ndim == 5 else images).flatten()
+    if images.ndim == 5:
+        return model(images).flatten()
+    if isinstance(labels, Tensor) and labels.shape == images.shape:  # a dataset of pairs
+        return model(torch.stack([images, labels], 1)).flatten()
+    labels = labels.tolist() if isinstance(labels, Tensor) and labels.ndim == 1 else labels
+    if not isinstance(labels, list | tuple) or len(labels) != len(images):
+        return model(images[None]).flatten()
+    check_images(images, "B")
+    return _predict_by_label(model, images, list(labels))
+
+
+def predict(model: Model, loader: Iterable[Any]) -> Iterator[tuple[Any, Result]]:
+    """Yield each batch with one result for all its images. Images that were left out are warned of.
+
+    A `Batch` comes back on the model's device. An ordinary loader's batch comes back as it was: it holds groups as
+    (B, N, 3, H, W), or (B, 3, H, W) images, of which those with the same label, or else all, are a group.
     """
-    ready = None
-    for batch in on_device(loader, model.method.device):
+
+    def move(batch: Any) -> Any:
+        if isinstance(batch, list) and batch and isinstance(batch[0], Batch):
+            batch = collate(batch)
+        if not isinstance(batch, Batch):
+            return batch
         for failure in batch.failures:
             warnings.warn(f"left out {failure.member.path or failure.member}: {failure.cause}", stacklevel=2)
-        started = batch, predict_batch(model, batch)
-        if ready:
-            yield ready
-        ready = started
-    if ready:
-        yield ready
+        return batch.to(model.method.device)
+
+    def compute(batch: Any) -> tuple[Any, Result]:
+        return batch, predict_batch(model, batch) if isinstance(batch, Batch) else _predict_plain(model, batch)
+
+    return overlapped(loader, move, compute, model.method.device)

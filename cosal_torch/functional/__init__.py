@@ -4,8 +4,11 @@ from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
 from cosal_torch.functional.image.filters import gaussian_blur, resize, stretch
 from cosal_torch.functional.image.guided import guided_filter
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.image.views import choose_views, out_of_view, view_images
+from cosal_torch.functional.masks.cleaning import clean_masks
 from cosal_torch.functional.masks.cut import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
 from cosal_torch.functional.masks.hull import hull_areas
+from cosal_torch.functional.masks.matting import cut_out
 from cosal_torch.functional.masks.mixture import colour_log_likelihood, fit_mixtures
 from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
 from cosal_torch.functional.matching.embeddings import pool_patches
@@ -14,10 +17,10 @@ from cosal_torch.functional.matching.evidence import (
     belief_weights,
     colour_evidence,
     object_match,
-    prototypes,
-    semantic_evidence,
 )
 from cosal_torch.functional.matching.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
+from cosal_torch.functional.matching.meanings import semantic_evidence
+from cosal_torch.functional.matching.patches import prototypes, semantic_cues
 from cosal_torch.functional.regions.description import Regions, describe_regions
 from cosal_torch.functional.regions.graph import diffusion, gaussian_likeness
 from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
@@ -32,7 +35,7 @@ from cosal_torch.functional.saliency.composite_indicator import (
     salient_points,
 )
 from cosal_torch.functional.saliency.crops import Crops, SalientRegion, best_crops, mask_boxes, salient_regions
-from cosal_torch.functional.saliency.cues import prior_cues, semantic_cues
+from cosal_torch.functional.saliency.cues import prior_cues
 from cosal_torch.functional.saliency.itti_koch import (
     centre_surround,
     conspicuity_maps,
@@ -56,6 +59,8 @@ __all__ = [
     "best_matches",
     "centre_surround",
     "chi_square_affinity",
+    "choose_views",
+    "clean_masks",
     "colour_evidence",
     "colour_gain",
     "colour_log_likelihood",
@@ -66,6 +71,7 @@ __all__ = [
     "cosegment",
     "csi",
     "csi_fuse",
+    "cut_out",
     "describe_regions",
     "diffusion",
     "fit_mixtures",
@@ -83,6 +89,7 @@ __all__ = [
     "multilayer_graph",
     "object_match",
     "opponent_channels",
+    "out_of_view",
     "paint",
     "pool_patches",
     "prior_cues",
@@ -107,5 +114,6 @@ __all__ = [
     "spectral_residual",
     "stretch",
     "superpixels",
+    "view_images",
     "word_histograms",
 ]

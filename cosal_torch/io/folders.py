@@ -1,22 +1,30 @@
 """Finding the images in a tree of folders."""
 
+import mimetypes
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-_READABLE = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm")
-_UNREADABLE = (".heic", ".heif", ".jp2", ".jxl", ".tga")  # listed, so that they are reported rather than passed over
+from cosal_torch.io.opening import READABLE_SUFFIXES, UNSUPPORTED_SUFFIXES
+
+_SUFFIXES = (*READABLE_SUFFIXES, *UNSUPPORTED_SUFFIXES)  # the latter are reported rather than passed over
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_READABLE + _UNREADABLE) and not name.startswith(".")
+    return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+
+
+def _is_dangling(path: Path) -> bool:
+    """A link to a text file that has gone is no loss, but one without such a suffix may have been a folder."""
+    return not path.exists() and mimetypes.guess_type(path.name)[0] is None
 
 
 def image_folders(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from `root` down that holds images, relative to it, with their sorted names.
 
     Hidden files and folders are left out, and so are folders whose real path `skip` accepts. Links are followed,
-    except those that loop. A folder that cannot be listed is given as a lone image, so that reading it fails by name.
+    except those that loop. A folder that cannot be listed, or whose link leads nowhere, is given as a lone image, so
+    that reading it fails by name.
     """
     os.scandir(root).close()
     errors: list[OSError] = []
@@ -27,6 +35,9 @@ def image_folders(root: Path, skip: Callable[[Path], bool] = lambda folder: Fals
         subfolders[:] = [name for name, real in visible.items() if real not in above and not skip(real)]
         if names := sorted(filter(is_image_name, files)):
             yield relative, names
+        for name in sorted(files):
+            if not name.startswith(".") and not is_image_name(name) and _is_dangling(Path(folder, name)):
+                yield relative, [name]
     for closed in (Path(error.filename).relative_to(root) for error in errors):
         yield closed.parent, [closed.name]
 

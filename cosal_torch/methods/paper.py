@@ -6,34 +6,55 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch import ops
 from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
 from cosal_torch.functional.image.filters import resize, stretch
-from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
+from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, patches_from, word_histograms
 from cosal_torch.functional.matching.layer_graph import best_matches, multilayer_graph, simrank
-from cosal_torch.functional.regions.pyramid import region_pyramid
+from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
 from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means, region_sums
 from cosal_torch.functional.saliency.composite_indicator import csi_fuse
 from cosal_torch.functional.saliency.single_image import single_image_maps, sism
-from cosal_torch.methods.base import Findings, Knowledge, Method
-from cosal_torch.result import Finish
+from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
 from cosal_torch.runtime.checks import check_choice, check_number, check_weights
 
-_SAMPLES_PER_WORD = 10
+SAMPLES_PER_WORD = 10
 _EVEN_MATCH = 0.28  # the match at which a true pair is as likely as an unrelated one
+_PRESENCE_STEEPNESS = 4
+_FLAT = 1e-3  # a map that varies by less is not stretched
+_LEAST_VOTE = 0.02  # of the largest; a near-copy has less
 _LEAST_MATCH_RANGE = 0.05  # matches that differ by less than this are not stretched to full contrast
 
 
-class _Description(NamedTuple):
-    labels: Tensor  # (B * N, S, S), the regions at which the map is read
-    single: Tensor  # (B, N, R), their single-image saliency
-    nodes: Tensor  # (B, N, V, words), the colour then the texture histogram of every region in the graph
-    signature: Tensor  # (B, N, words), the salient colours, for choosing partners
+class PaperDescription(NamedTuple):
+    vocabularies: list[Tensor]
+    """(T, C, S, S) uint8 planes: the 9-D colour, then the image once for each patch size."""
+    pyramid: RegionPyramid
+    labels: Tensor
+    """(T, S, S): the regions at which the map is read."""
+    single: Tensor
+    """(T, R): their single-image saliency."""
 
 
-class Paper(Method):
+class Histograms(NamedTuple):
+    nodes: Tensor
+    """(..., V, words): the colour then the texture histogram of every region in the graph."""
+    salient_colours: Tensor
+    """(..., words), for choosing partners."""
+
+
+class PaperKnowledge(NamedTuple):
+    codebooks: list[Tensor]
+    """(G, words, D) for each vocabulary."""
+    exemplars: Histograms
+    """(G, K, ...)."""
+
+
+class Paper(Method[PaperDescription, PaperKnowledge]):
     """The paper's method. `docs/methods.md` explains each parameter."""
 
-    finish = Finish(threshold=0.2, follows_edges=False, has_grey_background=True)
+    name = "paper"
+    style = MapStyle.GREY
 
     def __init__(
         self,
@@ -79,43 +100,53 @@ class Paper(Method):
         self.words, self.patch_words, self.patch_sizes, self.kmeans = words, patch_words, tuple(patch_sizes), kmeans
         self.theta, self.decay, self.iterations = float(theta), decay, iterations
         self.sism_weights, self.betas, self.gamma = sism_weights, betas, gamma
-        self._levels = self.regions[level : level + iterations + 1]  # all that the walks can reach
+        self.levels = self.regions[level : level + iterations + 1]  # all that the walks can reach
 
-    def learn(self, exemplars: Tensor) -> tuple[Findings, Knowledge]:
-        knowledge: Knowledge = {}
-        described = self._describe(exemplars, knowledge)
-        knowledge |= {"nodes": described.nodes, "signature": described.signature}
-        if exemplars.shape[1] == 2:  # one graph serves both images
-            return self._combine(described, self._match(described.nodes)), knowledge
-        return self._combine(described, self._match_partners(described, knowledge, are_exemplars=True)), knowledge
+    def check_capturable(self, device: torch.device) -> None:
+        if self.kmeans == "full":
+            raise ValueError("cuda_graph cannot capture kmeans='full', which checks for convergence on the host")
+        if device.type == "cuda" and not ops.uses_kernels(device):
+            raise ValueError(
+                "cuda_graph cannot capture paper without its kernels, which need Triton, a C compiler and Python's "
+                "headers: install those, or leave cuda_graph off"
+            )
 
-    def find(self, images: Tensor, knowledge: Knowledge) -> Findings:
-        described = self._describe(images, knowledge)
-        return self._combine(described, self._match_partners(described, knowledge, are_exemplars=False))
-
-    def _describe(self, groups: Tensor, knowledge: Knowledge) -> _Description:
-        """Figure 3, and the single-image map. Codebooks that `knowledge` lacks are fitted, and added to it."""
-        images, shape = groups.flatten(0, 1), groups.shape[:2]
+    def describe(self, images: Tensor, marks: Tensor | None) -> PaperDescription:
+        """Figure 3, and the single-image map."""
         lab = rgb_to_lab(images)
         pyramid = region_pyramid(lab, self.regions[self.level :])
-
-        counts = []
-        vocabularies = [(colour_vectors(images, lab), 1, self.words)]
-        vocabularies += [(images, side, self.patch_words) for side in self.patch_sizes]
-        for index, (planes, side, words) in enumerate(vocabularies):
-            if (key := f"codebook{index}") not in knowledge:
-                knowledge[key] = self._fit_codebook(planes.unflatten(0, shape), side, words)
-            codebooks = knowledge[key][:, None].expand(*shape, -1, -1).flatten(0, 1)
-            counts.append(word_histograms(planes, codebooks, pyramid.labels, SUPERPIXELS))
-        finest = torch.cat(counts, 2)
-        nodes = torch.cat([region_sums(finest, *level) for level in zip(pyramid.parents, self._levels)], 1).float()
-        colour, texture = nodes[..., : self.words], nodes[..., self.words :]
-        nodes = torch.cat([colour / colour.sum(2, keepdim=True), texture / texture.sum(2, keepdim=True)], 2)
-
         labels = paint(pyramid.parents[0], pyramid.labels)
-        single = stretch(region_means(self._single_image(images)[:, None], labels, self._levels[0]), 1e-3, dims=(1,))
-        signature = F.normalize((single.mT @ colour[:, : self._levels[0]])[:, 0].sqrt(), dim=1)
-        return _Description(labels, *(field.unflatten(0, shape) for field in (single[..., 0], nodes, signature)))
+        single = region_means(self._single_image(images)[:, None], labels, self.levels[0])[..., 0]
+        vocabularies = [colour_vectors(images, lab), *[images] * len(self.patch_sizes)]
+        return PaperDescription(vocabularies, pyramid, labels, stretch(single, _FLAT, dims=(1,)))
+
+    def learn(self, exemplars: PaperDescription, groups: Groups, jury: Jury) -> tuple[PaperKnowledge, Findings]:
+        codebooks = self.fit_codebooks(exemplars, groups)
+        histograms = self.count_words(exemplars, codebooks, groups.group)
+        knowledge = PaperKnowledge(codebooks, Histograms(*map(groups.seat, histograms)))
+        if max(groups.lengths) == 2:  # one graph serves both images of a pair
+            matches = self._match(knowledge.exemplars.nodes).flatten(0, 1)
+        else:
+            votes = jury.votes.scatter(1, groups.places()[:, None], 0)  # even among copies, none is its own partner
+            matches = self._match_partners(histograms, knowledge, jury._replace(votes=votes))
+        return knowledge, self._combine(exemplars, matches)
+
+    def find(self, images: PaperDescription, knowledge: PaperKnowledge, jury: Jury) -> Findings:
+        histograms = self.count_words(images, knowledge.codebooks, jury.group)
+        return self._combine(images, self._match_partners(histograms, knowledge, jury))
+
+    def count_words(self, images: PaperDescription, codebooks: list[Tensor], group: Tensor) -> Histograms:
+        pyramid = images.pyramid
+        counts = [
+            word_histograms(planes, codebook[group], pyramid.labels, SUPERPIXELS)
+            for planes, codebook in zip(images.vocabularies, codebooks)
+        ]
+        finest = torch.cat(counts, 2)
+        nodes = torch.cat([region_sums(finest, *level) for level in zip(pyramid.parents, self.levels)], 1).float()
+        colour, texture = nodes[..., : self.words], nodes[..., self.words :]
+        salient_colours = (images.single[:, None] @ colour[:, : self.levels[0]])[:, 0]
+        nodes = torch.cat([colour / colour.sum(2, keepdim=True), texture / texture.sum(2, keepdim=True)], 2)
+        return Histograms(nodes, F.normalize(salient_colours.sqrt(), dim=1))
 
     def _single_image(self, images: Tensor) -> Tensor:
         if not isinstance(self.sism_weights, str):
@@ -123,38 +154,46 @@ class Paper(Method):
         fused = csi_fuse(resize(single_image_maps(images), (64, 64))).map
         return resize(fused[:, None], (self.size, self.size))[:, 0]
 
-    def _fit_codebook(self, groups: Tensor, side: int, words: int) -> Tensor:
+    def fit_codebooks(self, exemplars: PaperDescription, groups: Groups) -> list[Tensor]:
+        shapes = [(1, self.words), *((side, self.patch_words) for side in self.patch_sizes)]
+        return [self.fit_codebook(planes, groups, *shape) for planes, shape in zip(exemplars.vocabularies, shapes)]
+
+    def fit_codebook(self, planes: Tensor, groups: Groups, side: int, words: int) -> Tensor:
         if self.kmeans == "full":
-            return converged_kmeans(groups, side, words)
-        return kmeans(sample_patches(groups, side, _SAMPLES_PER_WORD * words), words)
+            return torch.cat([converged_kmeans(group[None], side, words) for group in planes.split([*groups.lengths])])
+        turns = torch.arange(SAMPLES_PER_WORD * words, device=planes.device) % groups.counts[:, None]
+        return kmeans(patches_from(planes, groups.starts[:, None] + turns, side), words)
+
+    def graph_levels(self, pairs: Tensor) -> list[list[Tensor]]:
+        """(P, 2, V, words) nodes -> for colour and for texture, both images' (P, nodes, words) at each level."""
+        descriptors = pairs[..., : self.words], pairs[..., self.words :]
+        return [[level.flatten(1, 2) for level in histograms.split(self.levels, 2)] for histograms in descriptors]
 
     def _match(self, pairs: Tensor) -> Tensor:
         """Eqs. 4 to 8: (P, 2, V, words) nodes -> (P, 2, colour and texture, R) best matches in the other image."""
-        matches = []
-        for histograms in pairs[..., : self.words], pairs[..., self.words :]:
-            weights = multilayer_graph([level.flatten(1, 2) for level in histograms.split(self._levels, 2)], self.theta)
-            matches.append(best_matches(simrank(weights, 2 * self._levels[0], self.decay, self.iterations)))
-        return torch.stack(matches, 2)
+        graphs = (multilayer_graph(levels, self.theta) for levels in self.graph_levels(pairs))
+        scores = (simrank(graph, 2 * self.levels[0], self.decay, self.iterations) for graph in graphs)
+        return torch.stack([best_matches(one) for one in scores], 2)
 
-    def _match_partners(self, described: _Description, knowledge: Knowledge, are_exemplars: bool) -> Tensor:
-        """-> (B, N, 2, R), averaged over the exemplars whose salient colours are most like each image's."""
-        likeness = described.signature @ knowledge["signature"].mT
-        batch, count, exemplars = likeness.shape
-        if are_exemplars:
-            likeness = likeness - 2 * torch.eye(count, device=likeness.device)
-        ranked = likeness.argsort(dim=2, descending=True, stable=True)[..., : min(self.partners, exemplars - 1)]
-        group = torch.arange(batch, device=likeness.device)[:, None]
-        pairs = (torch.stack([described.nodes, knowledge["nodes"][group, partner]], 2) for partner in ranked.unbind(2))
-        return (
-            torch.stack([self._match(pair.flatten(0, 1))[:, 0] for pair in pairs]).mean(0).unflatten(0, (batch, count))
-        )
+    def _match_partners(self, images: Histograms, knowledge: PaperKnowledge, jury: Jury) -> Tensor:
+        """-> (T, 2, R), averaged over the exemplars with a vote whose salient colours are most like each image's."""
+        likeness = (knowledge.exemplars.salient_colours[jury.group] @ images.salient_colours[..., None])[..., 0]
+        has_vote = jury.votes > _LEAST_VOTE * jury.votes.amax(1, keepdim=True)
+        count = min(self.partners, likeness.shape[1] - 1)
+        partners = (likeness + 2 * has_vote).argsort(dim=1, descending=True, stable=True)[:, :count]
+        matches = [
+            self._match(torch.stack([images.nodes, knowledge.exemplars.nodes[jury.group, partner]], 1))[:, 0]
+            for partner in partners.unbind(1)
+        ]
+        weights = F.normalize((jury.votes * has_vote).gather(1, partners), p=1, dim=1)
+        return (torch.stack(matches, 1) * weights[..., None, None]).sum(1)
 
-    def _combine(self, described: _Description, matches: Tensor) -> Findings:
+    def _combine(self, images: PaperDescription, matches: Tensor) -> Findings:
         """Eq. 9."""
-        shifted = matches - matches.amin(3, keepdim=True)
-        colour, texture = (shifted / shifted.amax(3, keepdim=True).clamp(min=_LEAST_MATCH_RANGE)).unbind(2)
-        combined = self.betas[0] * described.single + self.betas[1] * colour + self.betas[2] * texture
-        saliency = stretch(combined, 1e-3, dims=(2,)) ** self.gamma
-        match = (saliency * matches.mean(2)).sum(2) / saliency.sum(2).clamp(min=1e-6)
-        maps = paint(saliency.flatten(0, 1), described.labels).unflatten(0, saliency.shape[:2])
-        return Findings(maps, match**4 / (match**4 + _EVEN_MATCH**4))
+        shifted = matches - matches.amin(2, keepdim=True)
+        colour, texture = (shifted / shifted.amax(2, keepdim=True).clamp(min=_LEAST_MATCH_RANGE)).unbind(1)
+        combined = self.betas[0] * images.single + self.betas[1] * colour + self.betas[2] * texture
+        saliency = stretch(combined, _FLAT, dims=(1,)) ** self.gamma
+        match = (saliency * matches.mean(1)).sum(1) / saliency.sum(1).clamp(min=1e-6)
+        odds = (match / _EVEN_MATCH) ** _PRESENCE_STEEPNESS
+        return Findings(paint(saliency, images.labels), odds / (1 + odds))

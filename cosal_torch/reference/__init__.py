@@ -1,9 +1,21 @@
 """The same maths in NumPy and float64, one (H, W, C) image at a time, written for reading and for checking against.
 
-It shares no code with the torch stages, only the tuned coefficients.
+It shares no code with the torch stages, only the fitted weights and their names.
 """
 
-from cosal_torch.reference import appearance, codebook, crops, csi, cut, image, paper, regions, single_image
+from cosal_torch.reference import (
+    appearance,
+    codebook,
+    crops,
+    csi,
+    cut,
+    groups,
+    image,
+    paper,
+    regions,
+    single_image,
+    views,
+)
 from cosal_torch.reference.interface import cosaliency, saliency
 
 __all__ = [
@@ -13,9 +25,11 @@ __all__ = [
     "crops",
     "csi",
     "cut",
+    "groups",
     "image",
     "paper",
     "regions",
     "saliency",
     "single_image",
+    "views",
 ]

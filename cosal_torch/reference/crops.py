@@ -29,4 +29,10 @@ def best_crop(saliency: ndarray, aspect: float, scale: float = 1.0) -> tuple[nda
     held = up_to((bottom, right)) - up_to((top, right)) - up_to((bottom, left)) + up_to((top, left))
     best = (held - 0.05 * (np.abs(left + wide / 2 - focus[0]) + np.abs(top + tall / 2 - focus[1]))).argmax()
     window = np.array([edge.flat[best] for edge in (left, top, right, bottom)])
+    inside = np.clip(window[2] * 64 - np.arange(64), 0, 1) - np.clip(window[0] * 64 - np.arange(64), 0, 1)
+    rows = mass @ inside
+    gaps = np.concatenate([[-1], np.flatnonzero(rows <= 0.08 * rows.max()), [64]])
+    first, last = (gaps[gaps < rows.argmax()].max() + 1) / 64, gaps[gaps > rows.argmax()].min() / 64
+    if last - first > tall:
+        window[1::2] -= max(window[1] - max(first - 0.03 * (last - first), 0), 0)
     return window * np.array([width, height, width, height]), focus * np.array([width, height])

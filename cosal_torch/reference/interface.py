@@ -7,7 +7,9 @@ import numpy as np
 from numpy import ndarray
 
 from cosal_torch.reference import appearance, csi, paper, single_image
+from cosal_torch.reference.groups import exemplars_first, jury
 from cosal_torch.reference.image import resize, resize_image
+from cosal_torch.reference.views import View
 
 _METHODS: dict[str, Callable[..., tuple[list[ndarray], list[float]]]] = {
     "appearance": appearance.find,
@@ -33,15 +35,6 @@ def _check(images: Sequence[ndarray], method: str, methods: dict[str, Any]) -> N
             raise ValueError(f"the reference takes (H, W, 3) arrays, got {image.shape}")
 
 
-def exemplars_first(images: list[ndarray], count: int) -> ndarray:
-    """Indices: `count` exemplars spread from dark to bright, then the rest."""
-    stack, total = np.stack(images).astype(np.int64), len(images)
-    rows = stack.sum(2).transpose(0, 2, 1).reshape(total, -1)
-    tie_break = rows @ np.arange(rows.shape[1]) + stack[:, :, : stack.shape[2] // 2].sum((1, 2, 3))
-    order = np.lexsort([tie_break % 2**30, rows.sum(1)])
-    return order[((np.arange(total) * count + total // 2) % total >= count).argsort(kind="stable")]
-
-
 def cosaliency(
     images: Sequence[ndarray], method: str = "appearance", *, size: int = 128, exemplars: int = 16, **options: Any
 ) -> list[ndarray]:
@@ -50,12 +43,17 @@ def cosaliency(
     if len(images) < 2:
         raise ValueError(f"co-saliency needs two or more images, got {len(images)}; for one image use saliency")
     shrunk, exemplars = [resize_image(image, size) for image in images], min(exemplars, len(images))
-    order = exemplars_first(shrunk, exemplars)
-    maps, _ = _METHODS[method]([shrunk[index] for index in order], exemplars, **options)
+    views = [View(image) for image in shrunk]
+    order = exemplars_first(shrunk, views, exemplars)
+    views = [views[index] for index in order]
+    votes, shares = jury(views, exemplars)
+    maps, _ = _METHODS[method]([view.shown for view in views], votes, shares, **options)
+    maps = [view.undo(one) * (np.count_nonzero(shares) > 1) for view, one in zip(views, maps)]
     return [resize(maps[place], image.shape[:2]).clip(0, 1) for place, image in zip(order.argsort(), images)]
 
 
 def saliency(image: ndarray, method: str = "prior") -> ndarray:
     """An (H, W, 3) uint8 array -> its (H, W) map."""
     _check([image], method, _SINGLE_IMAGE_METHODS)
-    return resize(_SINGLE_IMAGE_METHODS[method](resize_image(image, 128)), image.shape[:2]).clip(0, 1)
+    view = View(resize_image(image, 128))
+    return resize(view.undo(_SINGLE_IMAGE_METHODS[method](view.shown)), image.shape[:2]).clip(0, 1)

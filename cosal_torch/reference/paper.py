@@ -27,7 +27,7 @@ def multilayer_graph(levels: list[ndarray], theta: float) -> ndarray:
 
 
 def simrank(weights: ndarray, decay: float = 0.8, iterations: int = 3) -> ndarray:
-    step, scores = weights / weights.sum(1, keepdims=True), np.zeros(weights.shape)
+    step, scores = weights / np.maximum(weights.sum(1, keepdims=True), 1e-300), np.zeros(weights.shape)
     for _ in range(iterations):
         scores = decay * step @ (scores + np.eye(len(step))) @ step.T
     return scores
@@ -35,7 +35,7 @@ def simrank(weights: ndarray, decay: float = 0.8, iterations: int = 3) -> ndarra
 
 def best_matches(scores: ndarray) -> ndarray:
     half = len(scores) // 2
-    across = (scores / np.maximum.outer(scores.diagonal(), scores.diagonal()))[:half, half:]
+    across = (scores / np.maximum.outer(scores.diagonal(), scores.diagonal()).clip(1e-300))[:half, half:]
     return np.stack([across.max(1), across.max(0)])
 
 
@@ -54,7 +54,8 @@ def _histograms(vectors: list[ndarray], pyramids: list[list[ndarray]], exemplars
 
 def find(
     images: list[ndarray],
-    exemplars: int,
+    votes: ndarray,
+    shares: ndarray,
     *,
     partners: int = 3,
     regions: tuple[int, ...] = (1, 40, 100, 200),
@@ -69,8 +70,8 @@ def find(
     betas: tuple[float, ...] = (0.4, 0.3, 0.3),
     gamma: float = 1.5,
 ) -> tuple[list[ndarray], list[float]]:
-    """Working images, of which the first `exemplars` are learnt from -> maps and presence."""
-    sizes = regions[level:]
+    """Working images, of which the first K are exemplars, (N, K) votes and (K,) shares -> maps and presence."""
+    sizes, exemplars = regions[level:], len(shares)
     pyramids = [region_pyramid(rgb_to_lab(image), sizes) for image in images]
     singles = [
         stretch(region_means(_single_image(image, sism_weights)[..., None], levels[0])[:, 0], 1e-3)
@@ -96,9 +97,14 @@ def find(
     else:
         signatures = np.sqrt(np.einsum("nr,nrk->nk", singles, colour[:, : sizes[0]]))
         signatures /= np.maximum(np.linalg.norm(signatures, axis=1, keepdims=True), 1e-12)
-        unlikeness = 2 * np.eye(len(images), exemplars) - signatures @ signatures[:exemplars].T
+        votes = votes * (1 - np.eye(*votes.shape))
+        votes = votes * (votes > 0.02 * votes.max(1, keepdims=True))
+        unlikeness = -2.0 * (votes > 0) - signatures @ signatures[:exemplars].T
         chosen = unlikeness.argsort(1, kind="stable")[:, : min(partners, exemplars - 1)]
-        matches = [np.mean([match(index, other)[0] for other in others], 0) for index, others in enumerate(chosen)]
+        matches = [
+            np.average([match(index, other)[0] for other in others], 0, votes[index, others] + 1e-300)
+            for index, others in enumerate(chosen)
+        ]
 
     maps, presence = [], []
     for single, both, levels in zip(singles, matches, pyramids):

@@ -26,8 +26,12 @@ def neighbouring(planes: ndarray) -> tuple[ndarray, ndarray]:
     return first, second
 
 
+def whole_colours(lab: ndarray) -> ndarray:
+    return round_to_uint8(lab + np.array([0, 128, 128]))
+
+
 def _pixel_features(lab: ndarray) -> ndarray:
-    return np.dstack([round_to_uint8(lab + np.array([0, 128, 128])), *np.indices(lab.shape[:2])]).astype(float)
+    return np.dstack([whole_colours(lab), *np.indices(lab.shape[:2])]).astype(float)
 
 
 def superpixels(lab: ndarray, grid: int = 16, compactness: float = 12.0, iterations: int = 4) -> ndarray:

@@ -59,14 +59,15 @@ def check_maps(maps: Tensor) -> None:
         check_values(maps, "maps")
 
 
-def group_size_fault(count: int) -> str:
+def group_size_fault(count: int, limit: int = MAX_GROUP_SIZE) -> str:
     if count < 2:
         return f"co-saliency needs a group of two or more images, got {count}; for one image use saliency"
-    return f"a group may hold at most {MAX_GROUP_SIZE:,} images, got {count:,}"
+    return f"a group may hold at most {limit:,} images, got {count:,}"
 
 
-def check_group_size(count: int) -> None:
-    if not 2 <= count <= MAX_GROUP_SIZE:
+def check_group_size(count: int, is_prompted: bool = False) -> None:
+    least = 1 if is_prompted else 2
+    if not least <= count <= MAX_GROUP_SIZE:
         raise ValueError(group_size_fault(count))
 
 
@@ -79,7 +80,7 @@ def check_number(name: str, value: float, low: float, high: float = math.inf, *,
     kind = (int, np.integer) if whole else (int, float, np.integer, np.floating)
     if isinstance(value, bool) or not isinstance(value, kind) or not (low <= value <= high and math.isfinite(value)):
         span = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
-        raise ValueError(f"{name} must be a {'whole ' * whole}number {span}, got {value!r}")
+        raise ValueError(f"{name} must be a {'whole number' if whole else 'number'} {span}, got {value!r}")
 
 
 def check_weights(name: str, weights: tuple[float, ...]) -> None:

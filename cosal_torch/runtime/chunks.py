@@ -11,6 +11,7 @@ _Outcome = TypeVar("_Outcome")
 _IMAGES_ON_CPU = 16
 _IMAGES_ON_GPU = 256
 _UNIT_PIXELS = 128 * 128
+OUT_OF_MEMORY = "out of memory"
 
 
 def pixel_cost(height: int, width: int) -> int:
@@ -18,12 +19,15 @@ def pixel_cost(height: int, width: int) -> int:
     return max(1, height * width // _UNIT_PIXELS)
 
 
+def chunk_budget(device: torch.device) -> int:
+    return _IMAGES_ON_CPU if device.type == "cpu" and not torch.compiler.is_compiling() else _IMAGES_ON_GPU
+
+
 def each_chunk(
     work: Callable[[slice], _Outcome], costs: Sequence[int], device: torch.device
 ) -> Iterator[tuple[slice, _Outcome]]:
     """Call `work` on runs of items whose costs, in 128-pixel images, suit `device`. If it runs short, they halve."""
-    budget = _IMAGES_ON_CPU if device.type == "cpu" and not torch.compiler.is_compiling() else _IMAGES_ON_GPU
-    start = 0
+    start, budget = 0, chunk_budget(device)
     while start < len(costs):
         stop, spent = start + 1, costs[start]
         while stop < len(costs) and spent + costs[stop] <= budget:

@@ -1,6 +1,6 @@
 """Constant tensors that are built once per device, so that a forward pass copies nothing from the host."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
@@ -38,3 +38,11 @@ def _from_values(dtype: torch.dtype, *values: float) -> Tensor:
 def vector(like: Tensor, *values: float, dtype: torch.dtype = torch.float32) -> Tensor:
     """The values as a 1-D tensor on the device of `like`."""
     return constant(_from_values, like, dtype, *values)
+
+
+def upload(numbers: Sequence[int], like: Tensor) -> Tensor:
+    """Whole numbers that change from call to call, on the device of `like`, without waiting for it."""
+    if min(numbers) == max(numbers):  # needs no copy at all, so a CUDA graph can capture it
+        return torch.full((len(numbers),), numbers[0], device=like.device)
+    is_real_gpu = like.is_cuda and type(like) is Tensor
+    return torch.tensor(numbers, pin_memory=is_real_gpu).to(like.device, non_blocking=True)

@@ -26,6 +26,13 @@ def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(planes, size, mode="bilinear", antialias=size[0] < height or size[1] < width)
 
 
+def gather_grid(planes: Tensor, places: Tensor) -> Tensor:
+    """(B, C, H, W) -> (B, C, n, n), at each image's own (B, 2, n) rows and columns."""
+    flat = (places[:, 0, :, None] * planes.shape[3] + places[:, 1, None]).flatten(1)
+    gathered = planes.flatten(2).gather(2, flat[:, None].expand(-1, planes.shape[1], -1))
+    return gathered.unflatten(2, (places.shape[2], places.shape[2]))
+
+
 def _mirrored_indices(size: int, margin: int) -> Tensor:
     period = 2 * size - 2
     folded = torch.arange(-margin, size + margin) % period

@@ -9,11 +9,13 @@ from torch import Tensor
 from cosal_torch import ops
 from cosal_torch.functional.image.colour import to_float, to_uint8
 from cosal_torch.functional.masks.mixture import colour_log_likelihood
+from cosal_torch.functional.matching.palettes import palettes, rgb_bins
 from cosal_torch.runtime.precision import in_float32
 
 SMOOTHNESS = 4.0
 _COLOUR_WEIGHT = 0.7
 _COLOUR_LIMIT = 6.0
+_RARE_COLOUR = 3e-4
 
 
 def contrast_weights(images: Tensor, smoothness: float = SMOOTHNESS) -> tuple[Tensor, Tensor]:
@@ -45,6 +47,15 @@ def colour_gain(images: Tensor, seeds: Tensor) -> Tensor:
     objects, background = colour_log_likelihood(to_uint8(images), torch.stack([seeds, ~seeds], 1)).unbind(1)
     both = seeds.any((1, 2), keepdim=True) & ~seeds.all((1, 2), keepdim=True)
     return (objects - background).clamp_(-_COLOUR_LIMIT, _COLOUR_LIMIT) * (_COLOUR_WEIGHT * both)
+
+
+def palette_gain(images: Tensor, seeds: Tensor) -> Tensor:
+    """`colour_gain` from histograms, which is several times cheaper, and as good where the seeds are nearly right."""
+    bins = rgb_bins(to_uint8(images))
+    sides = palettes(bins, torch.stack([seeds, ~seeds], 1).flatten(2))
+    objects, background = (sides + _RARE_COLOUR).log().unbind(1)
+    odds = (objects - background).clamp_(-_COLOUR_LIMIT, _COLOUR_LIMIT) * sides.any(2).all(1, keepdim=True)
+    return (odds * _COLOUR_WEIGHT).gather(1, bins).view(seeds.shape)
 
 
 @in_float32

@@ -1,9 +1,11 @@
 """Connected components and convex hulls of binary images. A pixel is the point at its centre."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from kornia.contrib import connected_components_union_find
 from torch import Tensor
+
+from cosal_torch.ops.runs import Runs
 
 _SLOPES_PER_BLOCK = 1 << 22
 
@@ -14,18 +16,22 @@ def row_extents(points: Tensor) -> Tensor:
     return torch.stack([(points * reach).amax(-1), (points * reach.flip(0)).amax(-1)], -2)
 
 
-def components(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def components(points: Tensor, least_area: float = 0) -> tuple[Tensor, Tensor, Tensor]:
     """The 8-connected components of (B, H, W) bool: each one's image (C,), area (C,) and `row_extents` (C, 2, H).
 
-    Synchronises, since their number depends on the data.
+    They are found on the host, since their number depends on the data. Those of under `least_area` are left out.
     """
-    height, width = points.shape[1:]
-    image, y, x = points.nonzero().unbind(1)
-    labels = connected_components_union_find(points[:, None])[image, 0, y, x]
-    _, component, areas = labels.unique(return_inverse=True, return_counts=True)
-    extents = y.new_zeros(2, len(areas) * height)
-    extents.scatter_reduce_(1, (component * height + y).expand(2, -1), torch.stack([x + 1, width - x]), "amax")
-    return areas.new_zeros(len(areas)).scatter_(0, component, image), areas, extents.view(2, -1, height).movedim(0, 1)
+    (_, height, width), runs = points.shape, Runs.of(points)
+    pieces = runs.first_runs(across_corners=True)
+    kept = runs.values & (np.bincount(pieces, runs.lengths)[pieces] >= least_area)
+    firsts, component = np.unique(pieces[kept], return_inverse=True)
+    (row, x), lengths = np.divmod(runs.starts[kept], width), runs.lengths[kept]
+    extents = np.zeros((len(firsts), 2, height), np.int64)
+    for side, reach in enumerate([x + lengths, width - x]):
+        np.maximum.at(extents[:, side], (component, row % height), reach)
+    found = runs.starts[firsts] // (height * width), np.bincount(component, lengths).astype(np.int64), extents
+    image, areas, reaches = (torch.from_numpy(one).to(points.device) for one in found)
+    return image, areas, reaches
 
 
 def hull_corners(extents: Tensor) -> Tensor:

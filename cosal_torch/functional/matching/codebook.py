@@ -7,29 +7,29 @@ from torch import Tensor
 from cosal_torch import ops
 from cosal_torch.runtime.constants import constant
 
-
-def content_order(groups: Tensor) -> Tensor:
-    """(B, N, C, H, W) uint8 -> (B, N): an order of each group's images that depends only on their pixels."""
-    rows = groups.flatten(2, 3).sum(3, dtype=torch.int32).long()
-    tie_break = (rows * torch.arange(rows.shape[2], device=groups.device)).sum(2)
-    tie_break = tie_break + groups[..., : groups.shape[4] // 2].sum((2, 3, 4), dtype=torch.int32)
-    return (rows.sum(2) * 2**30 + tie_break % 2**30).argsort(dim=1, stable=True)
+_R2_STEPS = (0.7548776662466927, 0.5698402909980532)  # a sequence of points that is even, and free of any grid
 
 
-def _patch_offsets(images: int, height: int, width: int, side: int, count: int) -> Tensor:
-    """(3, count, side * side) image, y and x. The points are an R2 sequence: even, and free of any grid."""
+def _patch_places(height: int, width: int, side: int, count: int) -> Tensor:
+    """(2, count, side * side) y and x."""
     index = torch.arange(count, dtype=torch.float64)
     around = torch.arange(side) - side // 2
-    y = ((index * 0.7548776662466927 + 0.5) % 1 * height).long()[:, None, None] + around[:, None]
-    x = ((index * 0.5698402909980532 + 0.5) % 1 * width).long()[:, None, None] + around
-    owner = (index.long() % images)[:, None, None]
-    return torch.stack(torch.broadcast_tensors(owner, y.clamp(0, height - 1), x.clamp(0, width - 1))).flatten(2)
+    y = ((index * _R2_STEPS[0] + 0.5) % 1 * height).long()[:, None, None] + around[:, None]
+    x = ((index * _R2_STEPS[1] + 0.5) % 1 * width).long()[:, None, None] + around
+    return torch.stack(torch.broadcast_tensors(y.clamp(0, height - 1), x.clamp(0, width - 1))).flatten(2)
+
+
+def patches_from(images: Tensor, owners: Tensor, side: int) -> Tensor:
+    """(T, C, H, W) -> (B, count, C * side * side), from fixed places in the images that (B, count) `owners` name."""
+    y, x = constant(_patch_places, images, *images.shape[2:], side, owners.shape[1])
+    return images[owners[..., None], :, y, x].mT.flatten(2)
 
 
 def sample_patches(groups: Tensor, side: int, count: int) -> Tensor:
-    """(B, N, C, H, W) -> (B, count, C * side * side), from fixed places in the images, taken in turn."""
-    image, y, x = constant(_patch_offsets, groups, groups.shape[1], *groups.shape[3:], side, count)
-    return groups.transpose(1, 2)[:, :, image, y, x].transpose(1, 2).flatten(2)
+    """(B, N, C, H, W) -> (B, count, C * side * side), from each group's images in turn."""
+    batch, length = groups.shape[:2]
+    turns = torch.arange(count, device=groups.device) % length
+    return patches_from(groups.flatten(0, 1), torch.arange(batch, device=groups.device)[:, None] * length + turns, side)
 
 
 def kmeans(samples: Tensor, count: int, iterations: int = 4) -> Tensor:

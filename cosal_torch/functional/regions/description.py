@@ -1,6 +1,6 @@
 """Describing an image as a graph of superpixels."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,8 +10,31 @@ from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.regions.slic import SUPERPIXELS, superpixels
 from cosal_torch.ops.regions import MEASURE_SCALE, STEP_SCALE
 
+Value = TypeVar("Value")
+
 LAB_UNIT = 20  # the Lab distance that counts as one in a feature
 _NEUTRAL_CHROMA = 10  # below this a hue is mostly noise, and its direction fades
+
+
+class Features(NamedTuple, Generic[Value]):
+    """What describes a region's look, in the order of `Regions.features`, or a number for each."""
+
+    lightness: Value
+    green_to_red: Value
+    blue_to_yellow: Value
+    hue_redness: Value
+    """The direction of its colour, which shadows leave alone."""
+    hue_yellowness: Value
+    change_across: Value
+    """The mean log gradient of lightness."""
+    change_down: Value
+    fine_detail: Value
+    """The mean log Laplacian of lightness."""
+    colour_detail: Value
+    """The mean log gradient of colour."""
+
+
+IS_COLOUR = Features(0, 1, 1, 1, 1, 0, 0, 0, 1)
 
 
 class Regions(NamedTuple):
@@ -24,7 +47,7 @@ class Regions(NamedTuple):
     border: Tensor
     """(B, R, 4): its length along the top, bottom, left and right border."""
     features: Tensor
-    """(B, R, 9): Lab, hue direction, and four measures of texture."""
+    """(B, R, 9): as `Features` lists them."""
     contact: Tensor
     """(B, R, R): the length of the boundary between two regions."""
     edge: Tensor

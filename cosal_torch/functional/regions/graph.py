@@ -3,18 +3,23 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.linalg import cholesky, solve_factored
+from cosal_torch.runtime.precision import exact_products
 
 _LEAST_EXPONENT = -16.0  # far smaller weights breed subnormal floats, on which a CPU crawls
 
 
+@exact_products
 def negative_squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
     """(B, M, D) and (B, N, D) -> (B, M, N), as a single matrix product."""
-    rows = torch.cat([2 * rows, -rows.square().sum(2, keepdim=True), -torch.ones_like(rows[..., :1])], 2)
-    columns = torch.cat([columns, torch.ones_like(columns[..., :1]), columns.square().sum(2, keepdim=True)], 2)
-    return rows @ columns.mT
+    # With half its squared length and a one appended, each vector's product with another is half the answer.
+    halves = [torch.linalg.vecdot(one, one)[..., None] / -2 for one in ([rows] if rows is columns else [rows, columns])]
+    left = F.pad(torch.cat([rows, halves[0]], 2), (0, 1), value=1.0)
+    right = torch.cat([F.pad(columns, (0, 1), value=1.0), halves[-1]], 2)
+    return 2 * left @ right.mT
 
 
 def decay(exponents: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cosal_torch.functional.regions.slic import adjacency, region_sums, superpixels
 from cosal_torch.runtime.constants import vector
+from cosal_torch.runtime.precision import exact_products
 
 _KEPT_PER_ROUND = 0.7  # a round can at most halve the regions; gentler rounds stay closer to merging one by one
 _POSITION_WEIGHT = 32.0  # the Lab distance that the image's side counts for
@@ -20,6 +21,7 @@ class RegionPyramid(NamedTuple):
     parents: list[Tensor]
 
 
+@exact_products
 def merge_regions(sums: Tensor, touching: Tensor, count: int, side: int) -> Tensor:
     """Merge (B, R, 6) superpixel sums down to `count` >= R / 2 regions -> (B, R) new index of each.
 
@@ -33,7 +35,7 @@ def merge_regions(sums: Tensor, touching: Tensor, count: int, side: int) -> Tens
     # On whole numbers the distances are exact, hence symmetric, which is what rules out cycles of proposals.
     means = (sums[..., :5] / area[..., None] * scale * 4 + 0.501).floor()
     norms = means.square().sum(2)
-    distance = torch.baddbmm(norms[:, :, None] + norms[:, None], means, means.mT, alpha=-2)
+    distance = (-2 * means @ means.mT).add_(norms[:, :, None]).add_(norms[:, None])
     inverse = area.reciprocal()
     cost = distance.add_(1).div_(inverse[:, :, None] + inverse[:, None]).masked_fill_(~touching, torch.inf)
     least, target = cost.min(2)

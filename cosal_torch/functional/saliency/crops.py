@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize, stretch
-from cosal_torch.functional.masks.hull import components, hull_corners, row_extents
+from cosal_torch.functional.masks.hull import components, row_extents
 from cosal_torch.functional.saliency.composite_indicator import salient_points
 from cosal_torch.runtime.checks import check_maps, check_number
 from cosal_torch.runtime.precision import in_float32
@@ -14,6 +15,8 @@ from cosal_torch.runtime.precision import in_float32
 _CROP_MAP_SIZE = (64, 64)
 _POSITIONS = 65  # odd, so that the centre is among them
 _CENTRING = 0.05  # what being a whole image off the focal point costs, as a share of the saliency
+_LEAST_ROW = 0.08  # of the fullest: a row with less saliency is beyond the object
+_HEADROOM = 0.03  # of the object's height
 
 
 class SalientRegion(NamedTuple):
@@ -35,9 +38,30 @@ def mask_boxes(masks: Tensor) -> Tensor:
     """(..., H, W) bool -> (..., 4) xyxy of the outermost pixels, as torchvision has them; zeros if empty."""
     height, width = masks.shape[-2:]
     filled = masks.bool().view(torch.uint8)  # far faster to reduce than bool
-    right, left = row_extents(filled.amax(-2)[..., None, :])[..., 0].unbind(-1)
-    bottom, top = row_extents(filled.amax(-1)[..., None, :])[..., 0].unbind(-1)
+    right, left = row_extents(filled.amax(-2)[..., None, :] > 0)[..., 0].unbind(-1)
+    bottom, top = row_extents(filled.amax(-1)[..., None, :] > 0)[..., 0].unbind(-1)
     return torch.stack([width - left, height - top, right - 1, bottom - 1], -1).float() * (right > 0)[..., None]
+
+
+def _hull(reach: Tensor, width: int) -> Tensor:
+    """A region's (2, H) `row_extents` -> the (K, 2) xy corners of its hull, clockwise."""
+    rows = reach[0].nonzero()[:, 0]
+    down, up = (_outermost(rows, side) for side in reach)
+    up = up.flip(0)
+    hull = torch.stack([torch.cat([reach[0, down] - 1, width - reach[1, up]]), torch.cat([down, up])], 1)
+    repeats = (hull == hull.roll(1, 0)).all(1)
+    return hull[:1] if repeats.all() else hull[~repeats]
+
+
+def _outermost(rows: Tensor, reach: Tensor) -> Tensor:
+    """Those of the rows at which one side of a hull turns. Each pass drops all that lie within their neighbours."""
+    while len(rows) > 2:
+        rise, run = reach[rows].diff(), rows.diff()
+        turns = rise[:-1] * run[1:] > rise[1:] * run[:-1]
+        if turns.all():
+            break
+        rows = rows[F.pad(turns, (1, 1), value=True)]
+    return rows
 
 
 def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[SalientRegion]]:
@@ -46,24 +70,34 @@ def salient_regions(maps: Tensor, min_share: float = 0.002) -> list[list[Salient
     Those that cover less than `min_share` of the map are left out.
     """
     check_maps(maps)
-    height, width = maps.shape[1:]
-    image, areas, extents = components(salient_points(stretch(maps.float())))
-    order = areas.argsort(descending=True, stable=True)[: int((areas >= min_share * height * width).sum())]
-    regions: list[list[SalientRegion]] = [[] for _ in maps]
-    for index, area, reach in zip(image[order].tolist(), areas[order].tolist(), extents[order]):
-        rows = reach[0].nonzero()[:, 0]  # a hull costs its height squared, so only the region's own rows go in
-        down, up = (rows[corners] for corners in hull_corners(reach[:, rows]))
-        up = up.flip(0)
-        hull = torch.stack([torch.cat([reach[0, down] - 1, width - reach[1, up]]), torch.cat([down, up])], 1)
-        repeats = (hull == hull.roll(1, 0)).all(1)
-        hull = hull[:1] if repeats.all() else hull[~repeats]
-        regions[index].append(SalientRegion(torch.cat([hull.amin(0), hull.amax(0)]).float(), hull, area))
+    regions: list[list[SalientRegion]] = []
+    for one in maps:  # a photo's map at a time stays small
+        _, areas, extents = components(salient_points(stretch(one[None].float())), min_share * one.numel())
+        order = areas.argsort(descending=True, stable=True)
+        hulls = [_hull(reach, one.shape[1]).to(maps.device) for reach in extents[order].cpu()]
+        boxes = [torch.cat([hull.amin(0), hull.amax(0)]).float() for hull in hulls]
+        regions.append(list(map(SalientRegion, boxes, hulls, areas[order].tolist())))
     return regions
+
+
+def _keep_top(rows: Tensor, top: Tensor, height: Tensor) -> Tensor:
+    """Raise each window to the top of an object that is too tall for it: a head matters more than legs.
+
+    `rows` (B, cells) is the saliency in each row between the window's sides.
+    """
+    on_object = rows > _LEAST_ROW * rows.amax(1, keepdim=True)
+    place = torch.arange(rows.shape[1], device=rows.device)
+    peak = rows.argmax(1, keepdim=True)
+    first = torch.where(~on_object & (place < peak), place + 1, 0).amax(1) / rows.shape[1]
+    last = torch.where(~on_object & (place > peak), place, rows.shape[1]).amin(1) / rows.shape[1]
+    return torch.where(last - first > height, top.minimum((first - _HEADROOM * (last - first)).relu()), top)
 
 
 @in_float32
 def best_crops(maps: Tensor, aspect: float, *, scale: float | Tensor = 1.0, sizes: Tensor | None = None) -> Crops:
     """The window of each (B, H, W) map that holds the most saliency. A flat map gets the centre.
+
+    An object that is taller than the window keeps its top.
 
     Args:
         aspect: the window's width over its height.
@@ -92,7 +126,9 @@ def best_crops(maps: Tensor, aspect: float, *, scale: float | Tensor = 1.0, size
     off_focus = ((starts + ends) / 2 - focus[..., None]).abs() * _CENTRING
     worth = covered[:, 1] @ mass @ covered[:, 0].mT - off_focus[:, 1, :, None] - off_focus[:, 0, None]
     best = worth.flatten(1).argmax(1)
-    corner = starts.gather(2, torch.stack([best % _POSITIONS, best // _POSITIONS], 1)[..., None])[..., 0]
+    left, top = starts.gather(2, torch.stack([best % _POSITIONS, best // _POSITIONS], 1)[..., None])[..., 0].unbind(1)
+    held = (mass * covered[:, 0].take_along_dim((best % _POSITIONS)[:, None, None], 1)).sum(2)
+    corner = torch.stack([left, _keep_top(held, top, window[:, 1])], 1)
     return Crops(torch.cat([corner * extent, (corner + window).clamp(max=1) * extent], 1), focus * extent)
 
 

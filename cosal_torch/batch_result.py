@@ -1,0 +1,95 @@
+"""What the modules return: the same members as a `Result`, as stacked tensors on the device."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly
+from cosal_torch.finishing.working import Shapes, Working
+from cosal_torch.functional.saliency.crops import mask_boxes
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
+from cosal_torch.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BatchResult:
+    """The result for a (..., 3, H, W) batch: `maps` (..., H, W) and `presence` (...) in [0, 1]."""
+
+    maps: Tensor
+    presence: Tensor
+    images: Tensor
+    """A uint8 copy of the batch, so that the caller may refill its buffer."""
+    working: Working
+
+    @staticmethod
+    def enlarged(images: Tensor, working: Working, presence: Tensor) -> "BatchResult":
+        maps, size = working.maps.flatten(0, -3), (images.shape[-2], images.shape[-1])
+        if working.follows_edges:
+            maps = enlarge_along_edges(maps, working.images.flatten(0, -4), images.flatten(0, -4))
+        else:
+            maps = enlarge_smoothly(maps, size)
+        return BatchResult(maps.view(*presence.shape, *size), presence, images, working)
+
+    def masks(self) -> Tensor:
+        """Bool, shaped like `maps`."""
+        return enlarge_masks(self._shapes.masks, self._shapes.guides, self.images.flatten(0, -4)).view(self.maps.shape)
+
+    def boxes(self) -> Tensor:
+        """(..., 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
+        return mask_boxes(self.masks())
+
+    @cached_property
+    def confidence(self) -> Tensor:
+        """(...) in [0, 1]: an estimate of each mask's IoU with the true one."""
+        return self.working.confidence(self._shapes, self.presence)
+
+    def cutouts(self) -> Tensor:
+        """(..., 4, H, W) uint8 RGBA."""
+        return self._stacked(list(self.flatten().cutouts()), channels=4)
+
+    def overlays(self) -> Tensor:
+        """(..., 3, H, W) uint8."""
+        return self._stacked(list(self.flatten().overlays()), channels=3)
+
+    def instances(self) -> list[dict[str, Tensor]]:
+        """As `Result.instances`, for the images of each group in turn."""
+        return list(self.flatten().instances())
+
+    def save(self, folder: str | os.PathLike[str], *kinds: Any, **options: Any) -> None:
+        """As `Result.save`."""
+        self.flatten().save(folder, *kinds, **options)
+
+    def flatten(self) -> Result:
+        """The same as one `Result` of all the images."""
+        working = replace(
+            self.working, images=self.working.images.flatten(0, -4), maps=self.working.maps.flatten(0, -3)
+        )
+        result = Result(working, self.presence.flatten(), self._originals())
+        result.shapes = self._shapes
+        return result
+
+    def __repr__(self) -> str:
+        return f"BatchResult of {self.working.method}: maps {tuple(self.maps.shape)} on {self.maps.device}"
+
+    def _repr_png_(self) -> bytes | None:
+        return self.flatten()._repr_png_()
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return self.working.shapes(self._originals() if self.working.refiner else [], self.maps.device)
+
+    def _originals(self) -> list[Original]:
+        return [Original((image.shape[1], image.shape[2]), Pixels(image)) for image in self.images.flatten(0, -4)]
+
+    def _stacked(self, pictures: list[Tensor], channels: int) -> Tensor:
+        shape = (*self.presence.shape, channels, *self.maps.shape[-2:])
+        return torch.stack(pictures).view(shape) if pictures else self.images.new_empty(shape)
+
+
+for _type in BatchResult, Working:
+    torch.export.register_dataclass(_type, serialized_type_name=f"cosal_torch.{_type.__name__}")

@@ -1,0 +1,58 @@
+"""Checking each kernel against its plain version, on the arguments that the pipeline really gives it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cosal_torch import ops
+from cosal_torch.module import CoSaliency
+
+TOLERANCE = 1e-4
+
+
+class KernelCall(NamedTuple):
+    name: str
+    operator: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def run(self) -> Any:
+        return self.operator(*self.arguments)
+
+    def run_plain(self) -> Any:
+        return ops.PLAIN_VERSIONS[self.name](*self.arguments)
+
+    def difference(self) -> float:
+        """From the plain version on the CPU, as a share of its output's magnitude; the worst of several outputs."""
+        on_host = self._replace(arguments=tuple(one.cpu() if torch.is_tensor(one) else one for one in self.arguments))
+        found, expected = (
+            outputs if isinstance(outputs, tuple) else (outputs,) for outputs in (self.run(), on_host.run_plain())
+        )
+        gaps = [
+            (a.cpu().double() - b.double()).abs().sum() / b.double().abs().sum().clamp(min=1)
+            for a, b in zip(found, expected)
+        ]
+        return float(torch.stack(gaps).nan_to_num(torch.inf).max())
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: dict[tuple[Any, ...], KernelCall] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace == "cosal":
+            name, shapes = func.overloadpacket.__name__, (one.shape[1:] for one in args[:2] if torch.is_tensor(one))
+            kept = tuple(one.clone() if torch.is_tensor(one) else one for one in args)
+            self.calls[name, *shapes] = KernelCall(name, func, kept)
+        return func(*args, **(kwargs or {}))
+
+
+def kernel_calls(pairs: Tensor, size: int = 128) -> Iterator[KernelCall]:
+    """One call of each kernel for each shape that it meets in finding the masks of (B, 2, 3, H, W) pairs."""
+    with _Recorder() as recorder:
+        for method in "appearance", "paper":
+            CoSaliency(method, size=size).to(pairs.device)(pairs).masks()
+    yield from recorder.calls.values()

@@ -1,0 +1,1 @@
+"""From working maps to masks, confidence and full-size pictures."""

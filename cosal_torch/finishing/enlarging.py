@@ -1,0 +1,42 @@
+"""Batches of working maps and masks, at the size of their originals."""
+
+from torch import Tensor
+
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
+from cosal_torch.io.images import Size
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+from cosal_torch.runtime.precision import in_float32
+
+_LIGHT_WORK = 8  # a pixel of an original takes about this many times less memory than a working pixel
+
+
+def _cost(working: Tensor, originals: Tensor) -> int:
+    return max(pixel_cost(*working.shape[-2:]), pixel_cost(*originals.shape[-2:]) // _LIGHT_WORK)
+
+
+def enlarge_smoothly(maps: Tensor, size: Size) -> Tensor:
+    """(B, S, S) -> (B, H, W)."""
+    return maps.clone() if maps.shape[1:] == size else resize(maps[:, None], size)[:, 0].clamp_(0, 1)
+
+
+@in_float32
+def enlarge_along_edges(maps: Tensor, images: Tensor, originals: Tensor) -> Tensor:
+    """(B, S, S) maps of (B, 3, S, S) images -> (B, H, W), with the edges of the (B, 3, H, W) originals."""
+    if originals.shape[2:] == maps.shape[1:] or not len(maps):
+        return enlarge_smoothly(maps, (originals.shape[2], originals.shape[3]))
+    inputs = maps, images, originals
+    return in_chunks(lambda *chunk: [guided_filter(*chunk)], inputs, maps.device, _cost(maps, originals))[0]
+
+
+@in_float32
+def enlarge_masks(masks: Tensor, images: Tensor, originals: Tensor) -> Tensor:
+    """The same for bool masks."""
+    if not len(masks):
+        return originals[:, 0].bool()
+
+    def draw(masks: Tensor, images: Tensor, originals: Tensor) -> list[Tensor]:
+        return [draw_outlines(outline_rules(masks, images), originals)]
+
+    return in_chunks(draw, (masks, images, originals), masks.device, _cost(masks, originals))[0]

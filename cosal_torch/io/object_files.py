@@ -1,0 +1,53 @@
+"""The file in which a common object is saved: safetensors, with a header of JSON."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+from torch import Tensor
+
+from cosal_torch.io.files import written_atomically
+
+FORMAT_VERSION = 2
+_HEADER_KEY = "cosal_torch.CommonObject"
+
+
+class StoredObject(NamedTuple):
+    method: str
+    settings: dict[str, Any]
+    tensors: dict[str, Tensor]
+    version: int = FORMAT_VERSION
+
+
+def write_object(path: Path, stored: StoredObject) -> None:
+    header = {"format_version": stored.version, "method": stored.method, "settings": stored.settings}
+    tensors = {name: tensor.clone().contiguous() for name, tensor in stored.tensors.items()}
+    with written_atomically(path) as file:
+        file.write(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)}))
+
+
+def holds_object(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return _HEADER_KEY in (file.metadata() or {})
+    except (safetensors.SafetensorError, OSError):
+        return False
+
+
+def read_object(path: Path) -> StoredObject:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = dict(json.loads((file.metadata() or {})[_HEADER_KEY]))
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 - no mapping
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a saved CommonObject, or is damaged") from error
+    version, method, settings = (header.get(name) for name in ("format_version", "method", "settings"))
+    if not isinstance(version, int) or version < 1:
+        raise ValueError(f"{path} states no format version, so it is damaged or not a saved CommonObject")
+    if version > FORMAT_VERSION:
+        reads = f"this release reads up to version {FORMAT_VERSION}"
+        raise ValueError(f"{path} has format version {version}, and {reads}: upgrade cosal_torch")
+    if not isinstance(method, str) or not isinstance(settings, dict) or "size" not in settings:
+        raise ValueError(f"{path} is damaged: it lacks its method or its settings")
+    return StoredObject(method, settings, tensors, version)

@@ -1,0 +1,171 @@
+"""The numbers of `appearance`, written by `benchmarks/tune.py`. `weights.py` says what each means.
+
+Max F of the same recipe on classes that it was not fitted on:
+imagepair 0.929, icoseg 0.822, msrc 0.815, pascal 0.626, coco 0.269, davis 0.588.
+"""
+
+from cosal_torch.functional.matching.evidence import ColourEvidence
+from cosal_torch.functional.regions.description import Features
+from cosal_torch.functional.saliency.cues import PriorCues
+from cosal_torch.methods.appearance.weights import (
+    ConsensusWeights,
+    Leaks,
+    MarkWeights,
+    PresenceWeights,
+    PriorWeights,
+    RoundWeights,
+    Weights,
+)
+
+WEIGHTS = Weights(
+    prior=PriorWeights(
+        barrier_scales=Features(
+            lightness=1.95,
+            green_to_red=0.926,
+            blue_to_yellow=1.33,
+            hue_redness=4.03,
+            hue_yellowness=1.87,
+            change_across=1.16,
+            change_down=0.273,
+            fine_detail=0.483,
+            colour_detail=0.137,
+        ),
+        edge_barrier=0.0965,
+        likeness_scales=Features(
+            lightness=1.88,
+            green_to_red=1.26,
+            blue_to_yellow=1.77,
+            hue_redness=3.39,
+            hue_yellowness=3.63,
+            change_across=1.87,
+            change_down=1.79,
+            fine_detail=1.08,
+            colour_detail=0.908,
+        ),
+        distant_links=0.000179,
+        leaks=Leaks(top=2.6, bottom=0.039, left_or_right=3.57),
+        stiffness=3.48,
+        cues=PriorCues(
+            enclosed=4.96,
+            on_every_side=-1.09,
+            on_bottom=0.572,
+            on_any_side=-0.467,
+            common=-0.596,
+            spread_vertically=3.5,
+            spread_horizontally=-15.5,
+            look_off_centre=-15.8,
+            high_or_low=-3.33,
+            to_one_side=-1.11,
+            fine_detail=0.194,
+            colour_detail=-0.332,
+            contrast=1.01,
+        ),
+        bias=-3.59,
+    ),
+    consensus=ConsensusWeights(
+        scales=Features(
+            lightness=0.837,
+            green_to_red=0.677,
+            blue_to_yellow=1.62,
+            hue_redness=5.47,
+            hue_yellowness=2.92,
+            change_across=1.1,
+            change_down=1.36,
+            fine_detail=0.333,
+            colour_detail=1.11,
+        ),
+        rounds=(
+            RoundWeights(
+                evidence=ColourEvidence(
+                    in_every_object=1.95,
+                    in_every_background=-1.93,
+                    keeps_up=7.87,
+                    in_some_object=1.39,
+                    in_some_object_if_alike=4.28,
+                    in_own_object=-0.216,
+                    alike=-1.17,
+                ),
+                object_size=0.862,
+                prior=0.91,
+                last_round=0.0769,
+                bias=1.76,
+            ),
+            RoundWeights(
+                evidence=ColourEvidence(
+                    in_every_object=0.151,
+                    in_every_background=0.338,
+                    keeps_up=1.22,
+                    in_some_object=0.301,
+                    in_some_object_if_alike=-0.235,
+                    in_own_object=1.52,
+                    alike=1.6,
+                ),
+                object_size=0.84,
+                prior=0.363,
+                last_round=-0.0424,
+                bias=1.18,
+            ),
+        ),
+    ),
+    marks=MarkWeights(inside=15.4, outside=-13.3, like_inside=0.878, like_outside=-0.703, bias=1.13),
+    prompted_consensus=ConsensusWeights(
+        scales=Features(
+            lightness=0.717,
+            green_to_red=0.555,
+            blue_to_yellow=0.957,
+            hue_redness=5.56,
+            hue_yellowness=2.4,
+            change_across=1.21,
+            change_down=1.36,
+            fine_detail=0.805,
+            colour_detail=1.14,
+        ),
+        rounds=(
+            RoundWeights(
+                evidence=ColourEvidence(
+                    in_every_object=0.373,
+                    in_every_background=-1.09,
+                    keeps_up=1.94,
+                    in_some_object=-0.0736,
+                    in_some_object_if_alike=-1.59,
+                    in_own_object=-0.953,
+                    alike=-1.02,
+                ),
+                object_size=1.16,
+                prior=0.655,
+                last_round=0.0241,
+                bias=0.559,
+            ),
+            RoundWeights(
+                evidence=ColourEvidence(
+                    in_every_object=-0.0848,
+                    in_every_background=-0.373,
+                    keeps_up=2.67,
+                    in_some_object=0.77,
+                    in_some_object_if_alike=-0.108,
+                    in_own_object=0.401,
+                    alike=0.78,
+                ),
+                object_size=0.34,
+                prior=0.541,
+                last_round=-0.166,
+                bias=1.03,
+            ),
+        ),
+    ),
+    presence=PresenceWeights(
+        scales=Features(
+            lightness=2.28,
+            green_to_red=1.03,
+            blue_to_yellow=0.836,
+            hue_redness=4.9,
+            hue_yellowness=4.4,
+            change_across=3.32,
+            change_down=2.32,
+            fine_detail=2.55,
+            colour_detail=1.41,
+        ),
+        bar_power=2.0,
+        bar_scale=0.64,
+    ),
+)

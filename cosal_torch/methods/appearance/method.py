@@ -1,0 +1,107 @@
+"""The method itself, put together from its prior, consensus and presence."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from cosal_torch.functional.matching.evidence import Sides, belief_weights
+from cosal_torch.functional.regions.description import Regions, describe_regions
+from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means
+from cosal_torch.methods.appearance import fitted
+from cosal_torch.methods.appearance.consensus import Consensus
+from cosal_torch.methods.appearance.presence import Objects, judge_presence, match_objects, typical_match
+from cosal_torch.methods.appearance.prior import Prior, find_prior, with_marks
+from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
+from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
+
+_CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
+_SUREST = 16.0  # log odds; beyond this a map would round to exactly zero, which is kept for frames
+
+
+class AppearanceDescription(NamedTuple):
+    labels: Tensor
+    """(T, S, S) superpixels."""
+    regions: Regions
+    prior: Prior
+
+
+class AppearanceKnowledge(NamedTuple):
+    features: Tensor
+    """(G, K, R, D): the look of each exemplar's regions."""
+    beliefs: Tensor
+    """(G, K, rounds, 2, R): its object and background before each round."""
+    objects: Tensor
+    """(G, K, R): its object in the end."""
+    overlaps: Tensor
+    """(G, K): how common that object's looks are in itself."""
+    typical_match: Tensor
+    """(G,): how well the exemplars' objects match each other."""
+
+
+def _raise_contrast(logits: Tensor) -> Tensor:
+    return (logits * _CONTRAST).clamp(-_SUREST, _SUREST).sigmoid()
+
+
+def _of_prompted(jury: Jury) -> Jury:
+    """Given prompts, only they vote: by colour alone, the other exemplars would drift to whatever is salient."""
+    if jury.prompted is None:
+        return jury
+    return jury._replace(votes=(jury.prompted / jury.prompted.sum(1, keepdim=True))[jury.group])
+
+
+class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
+    name = "appearance"
+    style = MapStyle.REGIONS
+    knowledge_type = AppearanceKnowledge
+
+    def __init__(self, *, size: int = 128, exemplars: int = 16) -> None:
+        super().__init__(size, exemplars)
+        self.weights = fitted.WEIGHTS
+
+    def describe(self, images: Tensor, marks: Tensor | None) -> AppearanceDescription:
+        labels, regions = describe_regions(images)
+        prior = find_prior(regions, self.weights.prior)
+        if marks is not None:
+            prior = with_marks(prior, region_means(marks, labels, SUPERPIXELS), regions.area, self.weights.marks)
+        return AppearanceDescription(labels, regions, prior)
+
+    def learn(
+        self, exemplars: AppearanceDescription, groups: Groups, jury: Jury
+    ) -> tuple[AppearanceKnowledge, Findings]:
+        features = groups.seat(exemplars.regions.features)
+        logits, beliefs = self.consensus(exemplars, features, jury).among_exemplars(groups)
+        objects = self.objects(exemplars, logits)
+        theirs = Objects(*map(groups.seat, objects))
+        match = match_objects(objects, theirs, jury, self.weights.presence)
+        typical = typical_match(groups.seat(match), jury)
+        knowledge = AppearanceKnowledge(features, beliefs, theirs.shares, theirs.overlaps, typical)
+        return knowledge, self._findings(exemplars, logits, match, knowledge, jury)
+
+    def find(self, images: AppearanceDescription, knowledge: AppearanceKnowledge, jury: Jury) -> Findings:
+        logits = self.consensus(images, knowledge.features, jury).against(knowledge.beliefs)
+        theirs = Objects(knowledge.features, knowledge.objects, knowledge.overlaps)
+        match = match_objects(self.objects(images, logits), theirs, jury, self.weights.presence)
+        return self._findings(images, logits, match, knowledge, jury)
+
+    def consensus(self, images: AppearanceDescription, exemplar_features: Tensor, jury: Jury) -> Consensus:
+        weights = self.weights.consensus if jury.prompted is None else self.weights.prompted_consensus
+        regions = images.regions
+        return Consensus(regions.features, regions.area, images.prior, exemplar_features, _of_prompted(jury), weights)
+
+    def objects(self, images: AppearanceDescription, logits: Tensor) -> Objects:
+        shares = Sides.of(belief_weights(logits, images.regions.area)).object
+        return Objects.of(images.regions.features, shares, self.weights.presence)
+
+    def _findings(
+        self, images: AppearanceDescription, logits: Tensor, match: Tensor, knowledge: AppearanceKnowledge, jury: Jury
+    ) -> Findings:
+        presence = judge_presence(match, knowledge.typical_match[jury.group], self.weights.presence)
+        values = _raise_contrast(lift_faint_objects(logits, images.regions.area))
+        return Findings(paint(dim_strangers(values, presence), images.labels), presence)
+
+
+def object_prior(images: Tensor) -> Tensor:
+    """What `appearance` believes before it looks at the group. (B, 3, S, S) uint8 -> (B, S, S)."""
+    labels, regions = describe_regions(images)
+    prior = find_prior(regions, fitted.WEIGHTS.prior)
+    return paint(prior.smooth(prior.scores).sigmoid(), labels)

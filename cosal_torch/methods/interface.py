@@ -1,0 +1,135 @@
+"""What every co-saliency method is: it describes images, learns from each group's exemplars, and finds in any image.
+
+Images come in one flat stack of T, however they are grouped. What is learnt has a row for each of G groups, in which
+each of K seats holds one exemplar or is empty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from cosal_torch.runtime.checks import check_number
+from cosal_torch.runtime.chunks import pixel_cost
+from cosal_torch.runtime.constants import upload
+
+Description = TypeVar("Description")
+Knowledge = TypeVar("Knowledge")
+
+INSIDE, OUTSIDE = 0, 1
+"""The planes of (T, 2, S, S) `marks`, in [0, 1], in which prompts say what is known to be object and background."""
+
+
+class Findings(NamedTuple):
+    """(T, S, S) maps and (T,) presence, in [0, 1]."""
+
+    maps: Tensor
+    presence: Tensor
+
+
+class MapStyle(Enum):
+    """What a method's maps are like, which decides how they become masks and how they are enlarged."""
+
+    GREY = auto()
+    """Graded, with a background that is not black."""
+    REGIONS = auto()
+    """Nearly binary, and constant on superpixels."""
+    SHARP = auto()
+    """Nearly binary, and drawn to the image's edges. They take the original's edges when they are enlarged."""
+
+
+class Groups(NamedTuple):
+    """Where G groups lie in a flat stack, one after another."""
+
+    lengths: Sequence[int]
+    counts: Tensor
+    """(G,): the lengths, on the device."""
+    starts: Tensor
+    """(G,)."""
+    group: Tensor
+    """(T,): each image's."""
+    seats: Tensor | None
+    """(G, K): the image in each seat, unless the groups are all of one length."""
+
+    @staticmethod
+    def of(lengths: Sequence[int], like: Tensor) -> "Groups":
+        counts = upload(lengths, like)
+        group = torch.repeat_interleave(counts, output_size=sum(lengths))
+        starts, seats = counts.cumsum(0) - counts, None
+        if 0 < min(lengths) < max(lengths):
+            seats = starts[:, None] + torch.arange(max(lengths), device=like.device) % counts[:, None]
+        return Groups(lengths, counts, starts, group, seats)
+
+    def places(self) -> Tensor:
+        """(T,): each image's place in its group."""
+        return torch.arange(len(self.group), device=self.group.device) - self.starts[self.group]
+
+    def filled(self) -> Tensor:
+        """(G, K) bool."""
+        return torch.arange(max(self.lengths), device=self.counts.device) < self.counts[:, None]
+
+    def seat(self, flat: Tensor) -> Tensor:
+        """(T, ...) -> (G, K, ...). Empty seats repeat the group's images."""
+        return flat.unflatten(0, (len(self.lengths), -1)) if self.seats is None else flat[self.seats]
+
+
+class Jury(NamedTuple):
+    """Which exemplars judge each of T images."""
+
+    group: Tensor
+    """(T,): the row of the knowledge that applies."""
+    votes: Tensor
+    """(T, K), summing to one. Neither the image nor its near-copies have a say, unless nothing else has."""
+    shares: Tensor
+    """(G, K): one for each photo, split among its near-copies. Zero for empty seats and blank images."""
+    prompted: Tensor | None
+    """(G, K) bool, if the groups have prompts."""
+
+
+class Method(nn.Module, ABC, Generic[Description, Knowledge]):
+    """`size` is the side of the working image, and `exemplars` the most images of a group to learn from."""
+
+    name: ClassVar[str]
+    style: ClassVar[MapStyle]
+    knowledge_type: ClassVar[Any]
+    """A named tuple of tensors, if what the method learns can be saved."""
+
+    def __init__(self, size: int, exemplars: int) -> None:
+        super().__init__()
+        check_number("size", size, 32, 1024, whole=True)
+        check_number("exemplars", exemplars, 2, 64, whole=True)
+        if size % 16:
+            raise ValueError(f"size must be a multiple of 16, got {size}")
+        self.size, self.exemplars = int(size), int(exemplars)
+        self._placement = nn.Buffer(torch.empty(0), persistent=False)  # follows `.to` where there are no weights
+
+    @property
+    def device(self) -> torch.device:
+        return self._placement.device
+
+    @property
+    def cost(self) -> int:
+        """How many 128-pixel images one of its images is worth, in memory."""
+        return pixel_cost(self.size, self.size)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that a kept object needs to make this method again."""
+        return {"size": self.size, "exemplars": self.exemplars}
+
+    def check_capturable(self, device: torch.device) -> None:
+        """Raise an error if a CUDA graph cannot capture this method's pass there."""
+
+    @abstractmethod
+    def describe(self, images: Tensor, marks: Tensor | None) -> Description:
+        """See each of (T, 3, S, S) uint8 images alone. The first axis of every tensor in the description is T."""
+
+    @abstractmethod
+    def learn(self, exemplars: Description, groups: Groups, jury: Jury) -> tuple[Knowledge, Findings]:
+        """Learn each group's object. The findings are those that `find` would give for the exemplars."""
+
+    @abstractmethod
+    def find(self, images: Description, knowledge: Knowledge, jury: Jury) -> Findings:
+        """Find in each image the object of its group."""

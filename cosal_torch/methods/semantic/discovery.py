@@ -1,0 +1,2 @@
+def discover_objects(*a):
+    return []

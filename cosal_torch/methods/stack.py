@@ -1,0 +1,97 @@
+"""A flat stack of working images, with what every method needs to know of each."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cosal_torch.functional.image.views import Views, choose_views, into_view, out_of_view, view_images
+from cosal_torch.functional.matching.copies import layout_signatures
+from cosal_torch.methods.exemplars import content_keys
+from cosal_torch.methods.interface import INSIDE, OUTSIDE, Findings, Method
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+
+
+class Marks(NamedTuple):
+    """The prompts of a stack. Few images have one, so each names a row of the planes, of which the first is blank."""
+
+    planes: Tensor
+    """(1 + prompts, 2, S, S) uint8: `INSIDE` and `OUTSIDE`, as 0..255."""
+    rows: Tensor
+    """(T,) int64."""
+
+
+def _survey(images: Tensor) -> list[Tensor]:
+    views, thumbnails, shows_something = choose_views(images)
+    return [content_keys(images), layout_signatures(thumbnails), shows_something, *views]
+
+
+class Stack(NamedTuple):
+    images: Tensor
+    """(T, 3, S, S) uint8."""
+    keys: Tensor
+    signatures: Tensor
+    shows_something: Tensor
+    views: Views
+    marks: Marks | None
+
+    @staticmethod
+    def of(images: Tensor, device: torch.device, marks: Marks | None = None) -> "Stack":
+        """Look the images over on `device`. The stack stays where they are."""
+        cost = max(1, pixel_cost(*images.shape[2:]) // 4)  # only thumbnails and borders are worked on
+        keys, signatures, shows_something, *views = in_chunks(_survey, [images], device, cost)
+        return Stack(images, keys, signatures, shows_something, Views(*views), marks)
+
+    @property
+    def is_prompted(self) -> Tensor | None:
+        return None if self.marks is None else self.marks.rows > 0
+
+    def take(self, indices: Tensor, device: torch.device) -> "Stack":
+        def rows(field: Tensor) -> Tensor:
+            return field.index_select(0, indices).to(device)
+
+        marks = self.marks and Marks(self.marks.planes.to(device), rows(self.marks.rows))
+        fields = rows(self.images), rows(self.keys), rows(self.signatures), rows(self.shows_something)
+        return Stack(*fields, Views(*map(rows, self.views)), marks)
+
+    def viewed(self) -> tuple[Tensor, Tensor | None]:
+        """The images and any marks, as a method is shown them."""
+        images = view_images(self.images, self.views)
+        if self.marks is None:
+            return images, None
+        planes = self.marks.planes[self.marks.rows] / 255
+        return images, into_view(planes, self.views, planes[:, :, 0, 0].clamp(max=planes[:, :, -1, -1]))
+
+    def settle(self, findings: Findings, is_shared: Tensor) -> Findings:
+        """Carry findings from the views back to the images. A blank image holds nothing, and a prompt is obeyed."""
+        is_found = self.shows_something & is_shared
+        maps = out_of_view(findings.maps, self.views).mul_(is_found[:, None, None])
+        if self.marks is None:
+            return Findings(maps, findings.presence * is_found)
+        planes = self.marks.planes[self.marks.rows] / 255
+        maps = torch.minimum(torch.maximum(maps, planes[:, INSIDE]), 1 - planes[:, OUTSIDE])
+        return Findings(maps, torch.where(self.marks.rows > 0, 1, findings.presence * is_found))
+
+
+def _rows(value: Any, index: slice | Tensor) -> Any:
+    """Of every tensor in nested named tuples and lists."""
+    if isinstance(value, Tensor):
+        return value[index]
+    if isinstance(value, list):
+        return [_rows(item, index) for item in value]
+    return type(value)(*[_rows(field, index) for field in value]) if isinstance(value, tuple) else value
+
+
+class Seen(NamedTuple):
+    """A stack, and a method's description of it."""
+
+    stack: Stack
+    description: Any
+
+    @staticmethod
+    def by(method: Method, stack: Stack) -> "Seen":
+        return Seen(stack, method.describe(*stack.viewed()))
+
+    def rows(self, index: slice | Tensor) -> "Seen":
+        marks = self.stack.marks and self.stack.marks._replace(rows=self.stack.marks.rows[index])
+        return Seen(_rows(self.stack._replace(marks=None), index)._replace(marks=marks), _rows(self.description, index))
