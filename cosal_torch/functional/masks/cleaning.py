@@ -14,6 +14,7 @@ from cosal_torch.functional.matching.palettes import palettes, rgb_bins
 
 _CRUMB, _MINOR = 0.008, 0.25  # of the largest piece
 _WEAK_SUPPORT, _FIRM_SUPPORT = 0.5, 0.9  # of the largest piece's mean map
+_FIRMLY_HELD = 0.5  # a level of the map; a mask may have been cut far below it
 _PINHOLE, _LARGEST_HOLE = 0.004, 0.5  # of the piece that a hole is in
 _RARE_COLOUR, _FOREIGN = 0.002, 0.7
 _IDENTICAL = 2  # levels
@@ -111,5 +112,5 @@ def clean_masks(masks: Tensor, maps: Tensor, images: Tensor) -> Tensor:
     filled = _false_holes(pieces, staging, staged, images) & ~dropped.gather(1, pieces.parent)
     dropped &= ~(pieces.is_enclosed & filled.gather(1, pieces.parent))
     # A broad part that the map holds may be as white as the backdrop, with no line between them.
-    blended = _opened(masks & ~staged & pieces.paint(~pieces.is_enclosed))
+    blended = _opened(masks & (maps > _FIRMLY_HELD) & ~staged & pieces.paint(~pieces.is_enclosed))
     return (staged ^ pieces.paint(dropped | filled)) | blended
