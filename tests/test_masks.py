@@ -12,6 +12,8 @@ from torchvision.ops import masks_to_boxes
 
 import cosal_torch as ct
 from cosal_torch import functional
+from cosal_torch.functional.masks.matting import cut_out
+from cosal_torch.functional.masks.morphology import erode
 from scoring import is_speckled
 from support import WEIGHT_FREE, contents, cosal, hwc, index_rows, iou, pixels
 
@@ -54,6 +56,24 @@ def test_a_cutout_has_the_true_soft_edge_and_no_green_in_it(side):
     assert torch.equal(cutout[3] > 127, result.masks()[0])
     assert (cutout[:3, cutout[3] > 25].T - torch.tensor([200, 150, 140])).abs().max() < 20
     assert not cutout[:3, cutout[3] == 0].any()
+
+
+def test_a_dark_edge_takes_no_hue_from_the_background():
+    green, beige = (
+        torch.tensor(colour, dtype=torch.uint8)[:, None, None] for colour in ((0, 190, 60), (170, 150, 120))
+    )
+    mask = disc(64, 64, 40)
+    cutout = cut_out(beige.where(disc(64, 64, 37), 30).where(mask, green), mask).int()
+    red, green, blue = cutout[:3, mask]
+    assert (green - blue).min() >= 0
+    assert (red - green).max() <= 20
+
+
+def test_cutouts_from_a_green_screen_have_no_green_rim(labelled_data):
+    for cutout in ct.cosaliency(sorted((labelled_data / "awkward/images/green-screen").iterdir())).cutouts():
+        is_kept = cutout[3] > 127
+        red, green, blue = cutout[:3, is_kept & ~erode(is_kept, 2)].int()
+        assert (green - red.maximum(blue) > 40).float().mean() < 0.05
 
 
 def test_instances_partition_the_mask(device):
