@@ -1,10 +1,19 @@
-"""Folders of synthetic groups, for timing jobs and loaders."""
+"""Inputs for timing."""
 
 import shutil
+from pathlib import Path
 
+import torch
 from PIL import Image
 
 from cosal_torch.bench.scenes import scenes
+from cosal_torch.io.originals import read_shrunk
+
+EXAMPLES = Path(__file__).parents[1] / "examples/images"
+
+
+def example_pair(side):
+    return torch.stack([read_shrunk(path, side)[0] for path in sorted(EXAMPLES.glob("cup/*.jpg"))[:2]])
 
 
 def write_tree(root, groups, count, side):

@@ -1,6 +1,6 @@
 """Checking each kernel against its plain version, on the arguments that the pipeline really gives it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +17,15 @@ class KernelCall(NamedTuple):
     name: str
     operator: Callable[..., Any]
     arguments: tuple[Any, ...]
+
+    @staticmethod
+    def of(operator: Any, arguments: Sequence[Any]) -> "KernelCall":
+        return KernelCall(operator.overloadpacket.__name__, operator, tuple(arguments))
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """What the same step of a pipeline has in common for any batch."""
+        return self.name, *(tuple(one.shape[1:]) if torch.is_tensor(one) else one for one in self.arguments)
 
     def run(self) -> Any:
         return self.operator(*self.arguments)
@@ -44,9 +53,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace == "cosal":
-            name, shapes = func.overloadpacket.__name__, (one.shape[1:] for one in args[:2] if torch.is_tensor(one))
-            kept = tuple(one.clone() if torch.is_tensor(one) else one for one in args)
-            self.calls[name, *shapes] = KernelCall(name, func, kept)
+            call = KernelCall.of(func, [one.clone() if torch.is_tensor(one) else one for one in args])
+            self.calls[call.signature] = call
         return func(*args, **(kwargs or {}))
 
 
