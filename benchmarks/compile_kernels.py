@@ -35,11 +35,12 @@ def word_calls(batch, side, channels, patch, count):
 def default_calls(batch, side):
     """Each launcher with arguments like those of the default settings."""
     plane, images = torch.zeros(batch, side, side), levels(batch, 3, side, side)
-    yield "assign_superpixels", (images, torch.zeros(batch, 6, 16, 16, dtype=torch.int32), 2)
+    yield "assign_superpixels", (images, torch.zeros(batch, 6, 16, 16, dtype=torch.int32), 2, 1)
     yield "region_statistics", (images.float(), plane.long(), 256)
     for channels, patch in (9, 1), (3, 3), (3, 5):
         yield from word_calls(batch, side, channels, patch, 100)
     yield "chi_square_affinity", (torch.zeros(batch, side, 100), torch.zeros(batch, 80, 100), 3.0)
+    yield "gaussian_likeness", (torch.zeros(batch, side, 9), torch.zeros(batch, 256, 9))
     yield "promote_peaks", (plane,)
     yield "relax_cut", (plane, plane, plane, 1, 0.1)
     yield "label_pieces", (plane.bool(),)

@@ -51,11 +51,12 @@ STAGES = {
     "enlarge_masks": "enlarge",
 }
 OPERATIONS = {
-    "assign_superpixels": lambda colours, sums, weight, iterations=1: colours[:, 0].numel() * 9 * 15 * iterations,
+    "assign_superpixels": lambda colours, sums, weight, iterations: colours[:, 0].numel() * 9 * 15 * iterations,
     "region_statistics": lambda lab, labels, count: 60 * labels.numel(),
     "lloyd": lambda samples, starts, iterations: 2 * samples.numel() * starts.shape[1] * iterations,
     "count_words": lambda images, words, *_: 2 * images[0, 0].numel() * words.numel(),
     "chi_square_affinity": lambda rows, columns, _: 5 * rows.numel() * columns.shape[1],
+    "gaussian_likeness": lambda rows, columns: 3 * rows.numel() * columns.shape[1],
     "promote_peaks": lambda maps: 20 * maps.numel(),
     "relax_cut": lambda gain, right, down, iterations, _: 30 * gain.numel() * iterations,
     "draw_masks": lambda rules, images: 40 * images[:, 0].numel(),

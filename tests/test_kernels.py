@@ -28,7 +28,7 @@ def levels(*shape, top=256):
 def superpixel_step(height, width, rows, columns, top):
     area = torch.randint(1, 9, (2, 1, rows, columns))
     centres = torch.rand(2, 5, rows, columns) * torch.tensor([top, top, top, height, width])[:, None, None]
-    return levels(2, 3, height, width, top=top), torch.cat([(centres * area).long(), area], 1).int(), 2
+    return levels(2, 3, height, width, top=top), torch.cat([(centres * area).long(), area], 1).int(), 2, 2
 
 
 def word_count(channels, side, height, width, words, top):
@@ -74,6 +74,8 @@ CASES = [
     ("count_words", word_count, (9, 1, 1, 1, 1, 256)),
     ("chi_square_affinity", lambda: (histograms(33, 37), histograms(70, 37), 4.0), ()),
     ("chi_square_affinity", lambda: (histograms(1, 1), histograms(1, 1), 1.0), ()),
+    ("gaussian_likeness", lambda: (torch.rand(2, 33, 9), torch.rand(2, 70, 9) * torch.arange(70)[:, None] / 20), ()),
+    ("gaussian_likeness", lambda: (torch.rand(1, 1, 1), torch.rand(1, 1, 1)), ()),
     ("promote_peaks", lambda: (torch.rand(3, 37, 41) * torch.tensor([1, 9, 1e-6])[:, None, None],), ()),
     ("promote_peaks", lambda: (levels(2, 1, 9, top=4).float(),), ()),
     ("relax_cut", cut, (51, 99)),

@@ -2,11 +2,12 @@
 
 from torch import Tensor
 
+from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.guided import guided_filter
 from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
 from cosal_torch.io.images import Size
-from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+from cosal_torch.runtime.chunks import in_cached_blocks, in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
 
 _LIGHT_WORK = 8  # a pixel of an original takes about this many times less memory than a working pixel
@@ -19,6 +20,15 @@ def _cost(working: Tensor, originals: Tensor) -> int:
 def enlarge_smoothly(maps: Tensor, size: Size) -> Tensor:
     """(B, S, S) -> (B, H, W)."""
     return maps.clone() if maps.shape[1:] == size else resize(maps[:, None], size)[:, 0].clamp_(0, 1)
+
+
+def enlarge_to_levels(saliency: Tensor, size: Size) -> Tensor:
+    """One (S, S) map -> (H, W) uint8, with no full-size floats on the way."""
+
+    def widened(rows: Tensor) -> Tensor:
+        return to_uint8(resize(rows[None, None], (len(rows), size[1]))[0, 0])
+
+    return in_cached_blocks(widened, [resize(saliency[None, None], (size[0], saliency.shape[1]))[0, 0]], size[1])
 
 
 @in_float32

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_smoothly
+from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_smoothly, enlarge_to_levels
 from cosal_torch.finishing.instances import Instances, find_instances
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
@@ -104,7 +104,9 @@ def _with_alpha(colours: Tensor, alpha: Tensor | None) -> Tensor:
 
 
 def grey_map(pictures: Pictures) -> Tensor:
-    return to_uint8(pictures.map)
+    if pictures.follows_edges:
+        return to_uint8(pictures.map)
+    return enlarge_to_levels(pictures.saliency, pictures.original.size)
 
 
 def binary_mask(pictures: Pictures) -> Tensor:

@@ -10,7 +10,7 @@ from cosal_torch import ops
 from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
 from cosal_torch.functional.image.filters import resize, stretch
 from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, patches_from, word_histograms
-from cosal_torch.functional.matching.layer_graph import best_matches, multilayer_graph, simrank
+from cosal_torch.functional.matching.layer_graph import best_matches, layered_simrank, level_weights
 from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
 from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means, region_sums
 from cosal_torch.functional.saliency.composite_indicator import csi_fuse
@@ -171,8 +171,8 @@ class Paper(Method[PaperDescription, PaperKnowledge]):
 
     def _match(self, pairs: Tensor) -> Tensor:
         """Eqs. 4 to 8: (P, 2, V, words) nodes -> (P, 2, colour and texture, R) best matches in the other image."""
-        graphs = (multilayer_graph(levels, self.theta) for levels in self.graph_levels(pairs))
-        scores = (simrank(graph, 2 * self.levels[0], self.decay, self.iterations) for graph in graphs)
+        graphs = (level_weights(levels, self.theta) for levels in self.graph_levels(pairs))
+        scores = (layered_simrank(graph, 2 * self.levels[0], self.decay, self.iterations) for graph in graphs)
         return torch.stack([best_matches(one) for one in scores], 2)
 
     def _match_partners(self, images: Histograms, knowledge: PaperKnowledge, jury: Jury) -> Tensor:

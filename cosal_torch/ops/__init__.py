@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosal_torch.ops import masks, peaks, regions, words
+from cosal_torch.ops import affinities, masks, peaks, regions, words
 
 PLAIN_VERSIONS: dict[str, Callable[..., Any]] = {}
 """By name. `cosal_kernels` has a launcher of each name, with the same arguments."""
@@ -68,6 +68,10 @@ def _region_statistics(lab: Tensor, labels: Tensor, count: int) -> tuple[Tensor,
     return labels.new_empty((lab.shape[0], regions.MEASURES, count)), pairs, _like(pairs)
 
 
+def _every_pair(rows: Tensor, columns: Tensor, *_: float) -> Tensor:
+    return rows.new_empty((*rows.shape[:2], columns.shape[1]))
+
+
 def _word_counts(images: Tensor, codebooks: Tensor, labels: Tensor, count: int, side: int) -> Tensor:
     return images.new_empty((images.shape[0], count, codebooks.shape[1]), dtype=torch.int32)
 
@@ -78,9 +82,8 @@ assign_superpixels = _define(
 region_statistics = _define(regions.region_statistics, _region_statistics)
 lloyd = _define(words.lloyd, lambda samples, starts, iterations: _like(starts))
 count_words = _define(words.count_words, _word_counts)
-chi_square_affinity = _define(
-    words.chi_square_affinity, lambda rows, columns, theta: rows.new_empty((*rows.shape[:2], columns.shape[1]))
-)
+chi_square_affinity = _define(affinities.chi_square_affinity, _every_pair)
+gaussian_likeness = _define(affinities.gaussian_likeness, _every_pair)
 promote_peaks = _define(peaks.promote_peaks, _like)
 relax_cut = _define(masks.relax_cut, lambda gain, *_: _like(gain))
 label_pieces = _define(masks.label_pieces, lambda planes: _like(planes, torch.int32))

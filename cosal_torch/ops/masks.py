@@ -1,6 +1,8 @@
 """The plain versions of the kernels that cut, label and draw masks."""
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.ops.runs import Runs
+from cosal_torch.runtime.chunks import in_cached_blocks
+from cosal_torch.runtime.precision import exact_products
 
+_CUT_PLANES = 4  # that an operator of the cut reads and writes
 _TILE = 16  # the side of the squares in which an outline is drawn
 
 
@@ -18,6 +23,11 @@ def relax_cut(gain: Tensor, right: Tensor, down: Tensor, iterations: int, step: 
     All are (B, H, W) float32. `right` and `down` weigh each pixel's edge to that neighbour, and are zero in the
     last column and row. `step` is the primal step size. Thresholding the minimiser gives a minimum cut.
     """
+    relax = partial(_relax, iterations=iterations, step=step)
+    return in_cached_blocks(relax, [gain, right, down], _CUT_PLANES * gain.shape[1] * gain.shape[2])
+
+
+def _relax(gain: Tensor, right: Tensor, down: Tensor, iterations: int, step: float) -> Tensor:
     size, width = gain.numel(), gain.shape[2]
     # Edges that leave an image weigh nothing, so the batch can be one flat line whose shifts are plain slices.
     limit = torch.stack([right, down]).view(2, -1) * step
@@ -56,38 +66,60 @@ def flip_specks(masks: Tensor, value: bool, least_area: int) -> Tensor:
     return runs.paint(runs.values ^ is_speck).to(masks.device)
 
 
-def _tile_places(length: int, device: torch.device) -> Tensor:
-    """(tiles, _TILE) places along an axis. The last tile repeats the last place where it overhangs."""
-    return torch.arange(math.ceil(length / _TILE) * _TILE, device=device).clamp_(max=length - 1).view(-1, _TILE)
+class _Tiles(NamedTuple):
+    """The tiles along one axis of an image, and how they sample that axis of the rules."""
+
+    places: Tensor
+    """(tiles, side). The last tile steps back over its neighbour, so as not to overhang."""
+    cells: Tensor
+    """(tiles, reach): all that the tile's bilinear samples can draw on."""
+    weights: Tensor
+    """(tiles, side, reach)."""
+
+    @staticmethod
+    def along(length: int, cell_count: int, device: torch.device) -> "_Tiles":
+        side, scale = min(_TILE, length), cell_count / length
+        starts = torch.arange(0, length, _TILE, device=device).clamp_(max=length - side)
+        places = starts[:, None] + torch.arange(side, device=device)
+        positions = ((places + 0.5) * scale - 0.5).clamp_(0, cell_count - 1)
+        cells = positions[:, :1].long() + torch.arange(math.ceil((side - 1) * scale) + 2, device=device)
+        weights = (1 - (positions[..., None] - cells[:, None]).abs_()).relu_()
+        return _Tiles(places, cells.clamp_(max=cell_count - 1), weights)
+
+    def coverage(self, cell_count: int) -> Tensor:
+        """(tiles, cell_count): above zero where the tile draws on the cell."""
+        return self.weights.new_zeros(len(self.cells), cell_count).scatter_add_(1, self.cells, self.weights.sum(1))
 
 
-def _cells_reached(places: Tensor, length: int, cells: int) -> Tensor:
-    """(tiles, cells) float: 1 where the tile's bilinear samples can draw on the cell."""
-    position = (places[:, [0, -1]] + 0.5) * (cells / length) - 0.5
-    cell = torch.arange(cells, device=places.device)
-    return ((cell > position[:, :1] - 1) & (cell < position[:, 1:] + 1)).float()
-
-
+@exact_products
 def draw_masks(rules: Tensor, images: Tensor) -> Tensor:
     """Judge each pixel of (B, 3, H, W) uint8 images by (B, 4, h, w) float32 rules -> (B, H, W) bool.
 
     A rule is a weight for each colour and a constant, enlarged bilinearly. A pixel is object where they sum to more
     than zero. Far from an outline the weights are zero and the constants agree, so only tiles along it are judged.
     """
-    batch, _, height, width = images.shape
-    rows, columns = _tile_places(height, images.device), _tile_places(width, images.device)
+    height, width = images.shape[2:]
+    down, across = _Tiles.along(height, rules.shape[2], rules.device), _Tiles.along(width, rules.shape[3], rules.device)
     swing = 255 * rules[:, :3].abs().sum(1)
-    possible = torch.stack([rules[:, 3] + swing > 0, rules[:, 3] - swing <= 0]).float()
-    down, across = _cells_reached(rows, height, rules.shape[2]), _cells_reached(columns, width, rules.shape[3])
-    has_object, has_background = down @ possible @ across.T > 0
+    possible = torch.stack([(rules[:, 3] + swing).gt_(0), (rules[:, 3] - swing).le_(0)])
+    has_object, has_background = down.coverage(rules.shape[2]) @ possible @ across.coverage(rules.shape[3]).T > 0
+    widened = has_object.repeat_interleave(_TILE, 2)[..., :width].contiguous()
+    drawn = widened.index_select(1, torch.arange(height, device=rules.device) // _TILE)
 
-    drawn = has_object.repeat_interleave(_TILE, 2).index_select(1, torch.arange(rows.numel()).to(rows) // _TILE)
-    tiles = drawn.view(batch, len(rows), _TILE, len(columns), _TILE).transpose(2, 3)
-    for index, undecided in enumerate(has_object & has_background):
-        row, column = undecided.nonzero().unbind(1)
-        y, x = rows[row][:, :, None], columns[column][:, None]
-        grid = torch.stack(torch.broadcast_tensors((2 * x + 1) / width - 1, (2 * y + 1) / height - 1), 3)
-        local = F.grid_sample(rules[index, None], grid.flatten(0, 1)[None], padding_mode="border", align_corners=False)
-        weights, constants = local.view(4, -1, _TILE, _TILE).split(3)
-        tiles[index, row, column] = (weights * images[index][:, y, x]).sum(0) + constants[0] > 0
-    return drawn[:, :height, :width].contiguous()
+    def windows(planes: Tensor) -> Tensor:
+        return planes.unfold(-2, down.places.shape[1], 1).unfold(-2, across.places.shape[1], 1)
+
+    def judge(image: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        near = rules[image[:, None, None], :, down.cells[row, :, None], across.cells[column, None]].mT
+        stretched = near.flatten(1, 2) @ across.weights[column].mT
+        local = down.weights[row] @ stretched.unflatten(1, near.shape[1:3]).flatten(2)
+        *weights, total = local.unflatten(2, (4, -1)).unbind(2)
+        colours = windows(images)[image, :, down.places[row, 0], across.places[column, 0]].float()
+        for weight, colour in zip(weights, colours.unbind(1)):
+            total.addcmul_(weight, colour)
+        return total > 0
+
+    image, row, column = (has_object & has_background).nonzero().unbind(1)
+    judged = in_cached_blocks(judge, [image, row, column], 4 * _TILE**2)
+    windows(drawn)[image, down.places[row, 0], across.places[column, 0]] = judged
+    return drawn

@@ -4,15 +4,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.ops.whole_numbers import first_largest, rounded_mean
+from cosal_torch.ops.whole_numbers import nearest_choice, rounded_mean, slots_for
+from cosal_torch.runtime.chunks import in_cached_blocks
 
 MEASURES = 7  # Lab, then four of texture
 MEASURE_SCALE = 1 << 20
 STEP_SCALE = 1 << 8
 
+_CANDIDATES, _OWN_CELL = 9, 4
 
-def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int) -> tuple[Tensor, Tensor]:
-    """One SLIC step: each pixel joins the nearest centre of the 3x3 grid cells around it.
+
+def _by_cell(planes: Tensor, rows: int, columns: int) -> Tensor:
+    """(B, C, H, W) -> (B, C, tall, wide, cells). With the cells innermost, every pass is vectorised over them."""
+    return planes.unflatten(3, (columns, -1)).unflatten(2, (rows, -1)).permute(0, 1, 3, 5, 2, 4).flatten(4).contiguous()
+
+
+def _nearest_candidate(colours: Tensor, slopes: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    keys = down + across
+    for level, slope in zip(colours.split(1, 1), slopes.unbind(1)):
+        keys.addcmul_(level, slope)
+    return nearest_choice(keys)
+
+
+def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int, iterations: int) -> tuple[Tensor, Tensor]:
+    """SLIC steps, in which each pixel joins the nearest centre of the 3x3 grid cells around it.
 
     Args:
         colours: (B, 3, H, W) uint8.
@@ -25,25 +40,30 @@ def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int) -> tu
     batch, _, height, width = colours.shape
     rows, columns = sums.shape[2:]
     tall, wide = height // rows, width // columns
-    y, x = (torch.arange(n, device=colours.device, dtype=torch.float32) for n in (height, width))
-    place = torch.stack([*torch.meshgrid(y, x, indexing="ij"), torch.ones_like(colours[0, 0], dtype=torch.float32)])
-    pixels = torch.cat([colours, place.expand(batch, -1, -1, -1)], 1)
+    device, slots = colours.device, slots_for(_CANDIDATES)
+    y, x = (torch.arange(length, device=device, dtype=torch.int32) for length in (height, width))
+    place = _by_cell(torch.stack(torch.broadcast_tensors(y[:, None], x, x.new_ones(1)))[None], rows, columns)
+    pixels = torch.cat([_by_cell(colours, rows, columns), place.expand(batch, -1, -1, -1, -1)], 1)
+    y, x = place[0, 0, :, :1], place[0, 1, :1]
 
-    cells = torch.arange(rows * columns, device=colours.device, dtype=torch.float32).view(1, 1, rows, columns)
-    candidates = F.unfold(F.pad(cells, (1, 1, 1, 1), mode="replicate"), 3)[0].T.long()
-    centres = rounded_mean(sums[:, :5], sums[:, 5:]).flatten(2).mT.float()
-    weighted = torch.cat([centres[..., :3], centres[..., 3:] * spatial_weight], 2)
-    norms = (centres * weighted).sum(2, keepdim=True)[:, candidates].flatten(0, 1)
-    tiles = pixels[:, :5].reshape(batch, 5, rows, tall, columns, wide).permute(0, 2, 4, 1, 3, 5)
-    scores = (2 * weighted[:, candidates].flatten(0, 1) @ tiles.reshape(-1, 5, tall * wide)).sub_(norms)
-    choice = first_largest(scores).view(batch, rows * columns, -1)
-    choice[:, :, tall // 2 * wide + wide // 2] = 4
-
-    labels = candidates.expand(batch, -1, -1).gather(2, choice).view(batch, rows, columns, tall, wide)
-    labels = labels.transpose(2, 3).reshape(batch, height, width)
-    totals = torch.zeros_like(sums).flatten(2)
-    totals.scatter_add_(2, labels.view(batch, 1, -1).expand(-1, 6, -1), pixels.flatten(2).int())
-    return labels, totals.view(sums.shape)
+    cells = torch.arange(rows * columns, device=device, dtype=torch.float32).view(1, 1, rows, columns)
+    candidates = F.unfold(F.pad(cells, (1, 1, 1, 1), mode="replicate"), 3)[0].long()
+    choices = torch.arange(_CANDIDATES, device=device, dtype=torch.int32)[:, None, None, None]
+    sums = sums.flatten(2)
+    for _ in range(iterations):
+        centres = rounded_mean(sums[:, :5], sums[:, 5:]).gather(2, candidates.view(-1).expand(batch, 5, -1))
+        centres = centres.view(batch, 5, _CANDIDATES, 1, 1, -1)
+        # A pixel's own squared colour is the same for every candidate, so it is left out.
+        own = torch.add(choices, (centres[:, :3] * centres[:, :3]).sum(1, dtype=torch.int32), alpha=slots)
+        rise, run = y - centres[:, 3], x - centres[:, 4]
+        down, across = own.addcmul(rise, rise, value=spatial_weight * slots), (run * (spatial_weight * slots)).mul_(run)
+        terms = pixels[:, :3], centres[:, :3] * (-2 * slots), down, across
+        choice = in_cached_blocks(_nearest_candidate, terms, _CANDIDATES * height * width)
+        choice[:, tall // 2, wide // 2] = _OWN_CELL
+        labels = candidates.expand(batch, -1, -1).gather(1, choice.flatten(1, 2).long())
+        sums = torch.zeros_like(sums).scatter_add_(2, labels.view(batch, 1, -1).expand(-1, 6, -1), pixels.flatten(2))
+    labels = labels.view(batch, tall, wide, rows, columns).permute(0, 3, 1, 4, 2).reshape(batch, height, width)
+    return labels.contiguous(), sums.view(batch, 6, rows, columns)
 
 
 def _texture_energy(lab: Tensor) -> Tensor:

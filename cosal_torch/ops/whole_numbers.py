@@ -1,17 +1,22 @@
 """Arithmetic that superpixels and words share.
 
-Both work on small whole numbers. Float32 holds their products and sums exactly, so their results do not depend on the
-device, the batch or the order of additions.
+Both work on whole numbers, so their results do not depend on the device, the batch or the order of additions.
 """
 
-import torch.nn.functional as F
 from torch import Tensor
 
 
-def first_largest(scores: Tensor) -> Tensor:
-    """(B, K, P) -> (B, P): argmax over K. Pooling is vectorised on the CPU, where argmax is ten times slower."""
-    channels_last = scores[:, :, None].permute(0, 3, 1, 2)
-    return F.max_pool2d(channels_last, (scores.shape[1], 1), return_indices=True)[1].flatten(1)
+def slots_for(choices: int) -> int:
+    """`distance * slots + choice` is a key whose minimum gives the first nearest choice.
+
+    On the CPU that is many times faster than `argmin`, which is not vectorised.
+    """
+    return 1 << (choices - 1).bit_length()
+
+
+def nearest_choice(keys: Tensor) -> Tensor:
+    """(B, choices, ...) keys -> (B, ...)."""
+    return keys.amin(1).bitwise_and_(slots_for(keys.shape[1]) - 1)
 
 
 def rounded_mean(sums: Tensor, counts: Tensor) -> Tensor:

@@ -1,19 +1,40 @@
-"""The plain versions of the kernels on visual words and their histograms."""
-
-from itertools import pairwise
+"""The plain versions of the kernels on visual words."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.ops.whole_numbers import first_largest, rounded_mean
+from cosal_torch.ops.whole_numbers import nearest_choice, rounded_mean, slots_for
+from cosal_torch.runtime.chunks import CACHED_ELEMENTS, in_cached_blocks
 
-_SCORES_PER_BLOCK = 1 << 19  # keeps a block of float32 scores in the CPU's cache
+_MIDDLE = 128
+_LEAST_ROWS = 64  # of an image at a time; with fewer, setting up each product costs more than the cache saves
+
+
+def _centred(levels: Tensor) -> Tensor:
+    """uint8 -> int8, less `_MIDDLE`, which changes no distance."""
+    return (levels ^ _MIDDLE).view(torch.int8)
+
+
+def _products(words: Tensor, vectors: Tensor) -> Tensor:
+    """(B, K, D) @ (B, D, P), from int8 to int32. A CPU with VNNI does that five times as fast as in float32."""
+    if not (words.is_cpu and torch.backends.mkldnn.enabled and torch.cpu.get_capabilities().get("avx512_vnni")):
+        return (words.float() @ vectors.float()).int()
+    products = words.new_empty((*words.shape[:2], vectors.shape[2]), dtype=torch.int32)
+    for left, right, out in zip(words, vectors, products):
+        torch._int_mm(left, right, out=out)
+    return products
 
 
 def _nearest(vectors: Tensor, words: Tensor) -> Tensor:
-    """(B, D, P) vectors and (B, K, D) words -> (B, P) index of the first nearest word."""
-    return first_largest((2 * words @ vectors).sub_(words.square().sum(2, keepdim=True)))
+    """(B, D, P) vectors and (B, K, D) words, both int8 -> (B, P) int64 index of the first nearest word."""
+    _, count, length = words.shape
+    slots = slots_for(count)
+    dtype = torch.int32 if 3 * _MIDDLE**2 * length * slots < 2**31 else torch.int64
+    norms = words.to(dtype).square().sum(2, dtype=dtype)
+    own = norms * slots + torch.arange(count, dtype=dtype, device=words.device)
+    keys = _products(words, vectors).to(dtype)
+    return nearest_choice(torch.add(own[..., None], keys, alpha=-2 * slots, out=keys)).long()
 
 
 def lloyd(samples: Tensor, starts: Tensor, iterations: int) -> Tensor:
@@ -22,14 +43,14 @@ def lloyd(samples: Tensor, starts: Tensor, iterations: int) -> Tensor:
     A centre that loses all its samples stays where it is.
     """
     batch, count, length = starts.shape
-    vectors = samples.mT.float().contiguous()
-    counted = F.pad(vectors, (0, 0, 0, 1), value=1).int()
-    centres = starts.float()
+    counted = F.pad(samples.mT, (0, 0, 0, 1), value=1).int().contiguous()
+    vectors, centres = _centred(samples.mT.contiguous()), starts.contiguous()
     for _ in range(iterations):
-        nearest = _nearest(vectors, centres)[:, None].expand_as(counted)
-        sums = counted.new_zeros(batch, length + 1, count).scatter_add_(2, nearest, counted).mT
-        centres = torch.where(sums[..., -1:] > 0, rounded_mean(sums[..., :-1], sums[..., -1:]), centres)
-    return centres.to(torch.uint8).contiguous()
+        nearest = in_cached_blocks(_nearest, [vectors, _centred(centres)], count * samples.shape[1])
+        sums = counted.new_zeros(batch, length + 1, count).scatter_add_(2, nearest[:, None].expand_as(counted), counted)
+        means = rounded_mean(sums[:, :-1], sums[:, -1:]).to(torch.uint8)
+        centres = torch.where(sums[:, -1:] > 0, means, centres.mT).mT.contiguous()
+    return centres
 
 
 def count_words(images: Tensor, words: Tensor, labels: Tensor, regions: int, side: int) -> Tensor:
@@ -39,37 +60,15 @@ def count_words(images: Tensor, words: Tensor, labels: Tensor, regions: int, sid
     (B, regions, K) int32. Borders are replicated.
     """
     batch, count, length = words.shape
-    padded = F.pad(images.float(), (side // 2,) * 4, mode="replicate")
+    padded = F.pad(_centred(images), (side // 2,) * 4, mode="replicate")
     patches = padded.unfold(2, side, 1).unfold(3, side, 1).permute(0, 1, 4, 5, 2, 3)
-    rows = max(8, _SCORES_PER_BLOCK // (batch * count * images.shape[3]))
-    centres = words.float()
-    nearest = [_nearest(block.reshape(batch, length, -1), centres) for block in patches.split(rows, 4)]
-    bins = torch.cat(nearest, 1).add_(labels.flatten(1), alpha=count)
+
+    def nearest_words(patches: Tensor, words: Tensor) -> Tensor:
+        rows = max(_LEAST_ROWS, CACHED_ELEMENTS // (count * images.shape[3]))
+        strips = (strip.reshape(len(words), length, -1).contiguous() for strip in patches.split(rows, 4))
+        return torch.cat([_nearest(strip, words) for strip in strips], 1)
+
+    bins = in_cached_blocks(nearest_words, [patches, _centred(words.contiguous())], count * labels[0].numel())
+    bins.add_(labels.flatten(1), alpha=count)
     counts = torch.zeros(batch, regions * count, dtype=torch.int32, device=images.device)
     return counts.scatter_add_(1, bins, counts.new_ones(1).expand_as(bins)).view(batch, regions, count)
-
-
-def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
-    """exp(-theta * chi-square) between (B, M, K) and (B, N, K) float32 histograms -> (B, M, N).
-
-    Chi-square is sum(a) + sum(b) - 4 sum(1 / (1/a + 1/b)). Most bins are empty and add nothing to the last
-    sum, so only the rows' filled bins are visited.
-    """
-    batch, count, bins = rows.shape
-    flat = rows.reshape(-1, bins)
-    row, filled = flat.nonzero().unbind(1)
-    inverse_rows = flat[row, filled].reciprocal()[:, None]
-    inverse_columns = columns.mT.reciprocal().reshape(batch * bins, -1).contiguous()
-    source = row // count * bins + filled
-
-    step = max(1, _SCORES_PER_BLOCK * len(flat) // max(_SCORES_PER_BLOCK, len(row) * columns.shape[1]))
-    firsts = torch.searchsorted(row, torch.arange(len(flat) + step, device=rows.device))
-    bounds = firsts[::step].tolist()
-    entries = torch.arange(len(row), device=rows.device)
-    overlaps = []
-    for block, (start, stop) in enumerate(pairwise(bounds)):
-        terms = inverse_columns.index_select(0, source[start:stop]).add_(inverse_rows[start:stop]).reciprocal_()
-        offsets = firsts[block * step : (block + 1) * step] - start
-        overlaps.append(F.embedding_bag(entries[: stop - start], terms, offsets, mode="sum"))
-    overlap = torch.cat(overlaps)[: len(flat)].view(batch, count, -1)
-    return overlap.mul_(4).sub_(rows.sum(2)[:, :, None]).sub_(columns.sum(2)[:, None]).mul_(theta).exp_()

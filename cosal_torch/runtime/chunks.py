@@ -11,6 +11,8 @@ _Outcome = TypeVar("_Outcome")
 _IMAGES_ON_CPU = 16
 _IMAGES_ON_GPU = 256
 _UNIT_PIXELS = 128 * 128
+CACHED_ELEMENTS = 1 << 18
+"""How many float32 values stay in a CPU core's cache from one operator to the next."""
 OUT_OF_MEMORY = "out of memory"
 
 
@@ -60,6 +62,20 @@ def in_chunks(
         for output, part in zip(outputs, parts):
             output[span] = part
     return outputs
+
+
+def cached_count(items: int, elements_per_item: int, device: torch.device) -> int:
+    """How many items to take at a time, so that a CPU's many passes over them stay in its cache. Elsewhere, all."""
+    is_on_cpu = device.type == "cpu" and not torch.compiler.is_compiling()
+    return max(1, CACHED_ELEMENTS // max(1, elements_per_item) if is_on_cpu else items)
+
+
+def in_cached_blocks(function: Callable[..., Tensor], inputs: Sequence[Tensor], elements_per_item: int) -> Tensor:
+    """`function(*inputs)`, `cached_count` items at a time."""
+    step = cached_count(len(inputs[0]), elements_per_item, inputs[0].device)
+    if len(inputs[0]) <= step:
+        return function(*inputs)
+    return torch.cat([function(*block) for block in zip(*(tensor.split(step) for tensor in inputs))])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

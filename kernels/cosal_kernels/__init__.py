@@ -3,7 +3,7 @@
 Image and batch sizes are run-time arguments that are not specialised on, so a new size compiles nothing.
 """
 
-from cosal_kernels.chi_square import chi_square_affinity
+from cosal_kernels.affinities import chi_square_affinity, gaussian_likeness
 from cosal_kernels.cut import relax_cut
 from cosal_kernels.measures import region_statistics
 from cosal_kernels.outlines import draw_masks
@@ -18,6 +18,7 @@ __all__ = [
     "count_words",
     "draw_masks",
     "flip_specks",
+    "gaussian_likeness",
     "label_pieces",
     "lloyd",
     "promote_peaks",

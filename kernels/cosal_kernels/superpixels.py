@@ -69,11 +69,14 @@ def _assign_superpixels(
         start += BLOCK
 
 
-def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int) -> tuple[Tensor, Tensor]:
+def assign_superpixels(colours: Tensor, sums: Tensor, spatial_weight: int, iterations: int) -> tuple[Tensor, Tensor]:
     batch, _, height, width = colours.shape
     rows, columns = sums.shape[2:]
-    labels, totals = colours.new_empty((batch, height, width), dtype=torch.int64), sums.new_zeros(sums.shape)
-    tensors = colours.contiguous(), sums.contiguous(), labels, totals
-    sizes = height, width, rows, columns
-    launch(_assign_superpixels, batch * rows * columns, *tensors, *sizes, spatial_weight, BLOCK=64, num_warps=2)
-    return labels, totals
+    colours, sums = colours.contiguous(), sums.contiguous()
+    labels, sizes = colours.new_empty((batch, height, width), dtype=torch.int64), (height, width, rows, columns)
+    for _ in range(iterations):
+        totals = torch.zeros_like(sums)
+        tensors = colours, sums, labels, totals
+        launch(_assign_superpixels, batch * rows * columns, *tensors, *sizes, spatial_weight, BLOCK=64, num_warps=2)
+        sums = totals
+    return labels, sums

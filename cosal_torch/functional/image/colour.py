@@ -42,7 +42,8 @@ def rgb_to_lab(images: Tensor) -> Tensor:
     red, green, blue = constant(_relative_xyz, images).T[..., None, None]
     xyz = (r * red).addcmul_(g, green).addcmul_(b, blue)  # not a matrix product, which TF32 would blur
     cube_root = xyz.clamp(min=0.008856).log_().div_(3).exp_()
-    x, y, z = torch.where(xyz > 0.008856, cube_root, 7.787 * xyz + 16 / 116).unbind(1)
+    tangent = torch.add(vector(xyz, 16 / 116)[0], xyz, alpha=7.787)  # above the root, except where that was clamped
+    x, y, z = cube_root.minimum(tangent).unbind(1)
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], 1)
 
 

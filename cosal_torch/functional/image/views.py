@@ -85,8 +85,8 @@ def into_view(planes: Tensor, views: Views, fill: Tensor) -> Tensor:
 
 def view_images(images: Tensor, views: Views) -> Tensor:
     """(B, 3, S, S) uint8 -> the same."""
-    levels = into_view(images, views, views.backdrop).float()
-    return round_to_uint8(levels.mul_(views.gain[:, None, None, None]).add_(views.offset[..., None, None]))
+    levels = into_view(images, views, views.backdrop)
+    return round_to_uint8(torch.addcmul(views.offset[..., None, None], levels, views.gain[:, None, None, None]))
 
 
 def out_of_view(maps: Tensor, views: Views) -> Tensor:

@@ -63,13 +63,11 @@ def describe_regions(images: Tensor) -> tuple[Tensor, Regions]:
     means = measures.mT / (sums[..., 5:] * float(MEASURE_SCALE))
     hue = means[..., 1:3] * (means[..., 1:3].square().sum(2, keepdim=True) + _NEUTRAL_CHROMA**2).rsqrt()
     rims = torch.stack([labels[:, 0], labels[:, -1], labels[:, :, 0], labels[:, :, -1]], 2)
-    contact = pairs.float()
-    edge = steps.float().div_(contact.clamp(min=1)).div_(STEP_SCALE)
     return labels, Regions(
         area=sums[..., 5] / side**2,
         position=(sums[..., 3:5] / sums[..., 5:] + 0.5) / side - 0.5,
         border=rims.new_zeros(len(images), count, 4).scatter_add_(1, rims, torch.ones_like(rims)) / side,
         features=torch.cat([means[..., :3] / LAB_UNIT, hue, means[..., 3:]], 2),
-        contact=contact.div_(side),
-        edge=edge,
+        contact=pairs / side,
+        edge=steps / pairs.clamp(min=1).mul_(STEP_SCALE),
     )

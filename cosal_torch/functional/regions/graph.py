@@ -2,34 +2,17 @@
 
 from typing import NamedTuple
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch import ops
 from cosal_torch.functional.linalg import cholesky, solve_factored
-from cosal_torch.runtime.precision import exact_products
-
-_LEAST_EXPONENT = -16.0  # far smaller weights breed subnormal floats, on which a CPU crawls
-
-
-@exact_products
-def negative_squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
-    """(B, M, D) and (B, N, D) -> (B, M, N), as a single matrix product."""
-    # With half its squared length and a one appended, each vector's product with another is half the answer.
-    halves = [torch.linalg.vecdot(one, one)[..., None] / -2 for one in ([rows] if rows is columns else [rows, columns])]
-    left = F.pad(torch.cat([rows, halves[0]], 2), (0, 1), value=1.0)
-    right = torch.cat([F.pad(columns, (0, 1), value=1.0), halves[-1]], 2)
-    return 2 * left @ right.mT
-
-
-def decay(exponents: Tensor) -> Tensor:
-    """exp, in place, with a floor."""
-    return exponents.clamp_(_LEAST_EXPONENT, 0).exp_()
+from cosal_torch.ops import affinities
 
 
 def gaussian_likeness(rows: Tensor, columns: Tensor) -> Tensor:
     """exp(-squared distance) between (B, M, D) and (B, N, D) features -> (B, M, N)."""
-    return decay(negative_squared_distances(rows, columns))
+    is_being_fitted = rows.requires_grad or columns.requires_grad  # the kernel has no gradient
+    return (affinities if is_being_fitted else ops).gaussian_likeness(rows, columns)
 
 
 class Diffusion(NamedTuple):

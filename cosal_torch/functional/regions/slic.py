@@ -6,10 +6,17 @@ from torch import Tensor
 
 from cosal_torch import ops
 from cosal_torch.functional.image.colour import lab_to_uint8
+from cosal_torch.runtime.constants import constant
 
 GRID = 16
 SUPERPIXELS = GRID * GRID
 _FIXED_POINT = 1 << 20
+
+
+def _place_sums(tall: int, wide: int, grid: int) -> Tensor:
+    """(3, grid, grid): the total y, x and pixel count of each cell."""
+    y, x = (torch.arange(grid * length).view(grid, length).sum(1) for length in (tall, wide))
+    return torch.stack(torch.broadcast_tensors(y[:, None] * wide, x * tall, torch.tensor(tall * wide))).int()
 
 
 def superpixels(lab: Tensor, grid: int = GRID, compactness: float = 12.0, iterations: int = 4) -> tuple[Tensor, Tensor]:
@@ -22,14 +29,11 @@ def superpixels(lab: Tensor, grid: int = GRID, compactness: float = 12.0, iterat
     if height % grid or width % grid:
         raise ValueError(f"a grid of {grid} superpixels must divide the image size, got {height}x{width}")
     colours = lab_to_uint8(lab)
-    y, x = (torch.arange(n, device=lab.device, dtype=torch.int32) for n in (height, width))
-    place = torch.stack([*torch.meshgrid(y, x, indexing="ij"), torch.ones_like(x).expand(height, -1)])
-    pixels = torch.cat([colours, place.expand(batch, -1, -1, -1)], 1)
-    sums = pixels.view(batch, 6, grid, height // grid, grid, width // grid).sum(3, dtype=torch.int32)
-    sums = sums.sum(4, dtype=torch.int32)
+    cells = colours.unflatten(3, (grid, -1)).unflatten(2, (grid, -1))
+    places = constant(_place_sums, lab, height // grid, width // grid, grid).expand(batch, -1, -1, -1)
+    sums = torch.cat([cells.sum(3, dtype=torch.int32).sum(4, dtype=torch.int32), places], 1)
     spatial_weight = max(1, round(compactness**2 * grid**2 / (height * width)))
-    for _ in range(iterations):
-        labels, sums = ops.assign_superpixels(colours, sums, spatial_weight)
+    labels, sums = ops.assign_superpixels(colours, sums, spatial_weight, iterations)
     return labels, sums.flatten(2).mT
 
 

@@ -12,6 +12,7 @@ from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize, stretch
 from cosal_torch.functional.masks.hull import hull_areas
 from cosal_torch.functional.saliency.itti_koch import conspicuity_maps
+from cosal_torch.runtime.chunks import cached_count, in_cached_blocks
 from cosal_torch.runtime.precision import in_float32
 
 
@@ -32,17 +33,25 @@ class Fusion(NamedTuple):
     densities: Tensor
 
 
+def _histograms(levels: Tensor) -> Tensor:
+    """(B, P) uint8 -> (B, 256). `bincount` would synchronise."""
+    counts = levels.new_zeros(len(levels), 256, dtype=torch.int64)
+    for block in levels.split(cached_count(levels.shape[1], len(levels), levels.device), 1):
+        counts.scatter_add_(1, block.long(), counts.new_ones(1).expand_as(block))
+    return counts
+
+
 def salient_points(maps: Tensor) -> Tensor:
     """(B, H, W) in [0, 1] -> bool: above the 8-bit level of maximum entropy (eq. 1). A flat map has none."""
-    levels = to_uint8(maps).flatten(1).long()
-    counts = levels.new_zeros(len(levels), 256).scatter_add_(1, levels, levels.new_ones(1).expand_as(levels)).double()
+    levels = in_cached_blocks(to_uint8, [maps.flatten()], 1).view(maps.shape).flatten(1)
+    counts = _histograms(levels).double()
     is_below = torch.ones(256, 256, dtype=torch.float64, device=maps.device).triu()
     moments = torch.stack([counts, torch.xlogy(counts, counts)])
     size, spread = torch.stack([moments @ is_below, moments @ (1 - is_below)], 1)
     entropy = (size.log() - spread / size).sum(0)
     # Only filled levels compete, and rounding lets the lowest win a tie. An empty side has no entropy at all.
     threshold = (entropy * 1e9).round().nan_to_num(-1.0).masked_fill(counts == 0, -2).argmax(1)
-    return (levels > threshold[:, None]).view(maps.shape)
+    return (levels > threshold[:, None].to(torch.uint8)).view(maps.shape)
 
 
 def _neighbourhoods(planes: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from cosal_torch import ops
 from cosal_torch.functional.image.colour import to_float
 from cosal_torch.functional.image.filters import gaussian_blur, mirror, resample, resize, stretch
+from cosal_torch.runtime.chunks import in_cached_blocks
 from cosal_torch.runtime.constants import constant
 from cosal_torch.runtime.precision import convolve
 
@@ -46,14 +47,19 @@ def promote_peaks(maps: Tensor) -> Tensor:
     return ops.promote_peaks(maps.reshape(-1, *maps.shape[-2:])).view(maps.shape)
 
 
+def _contrast(centre: Tensor, *surrounds: Tensor) -> Tensor:
+    size = (centre.shape[2], centre.shape[3])
+    near, far = (promote_peaks((centre - resample(surround, size)).abs_()) for surround in surrounds)
+    return resample(near.add_(far), _MAP_SIZE)
+
+
 def centre_surround(pyramid: list[Tensor]) -> Tensor:
     """Seven (B, C, h, w) levels -> (B, C, 32, 32): the sum of each channel's six normalised contrast maps."""
-    total = []
-    for level, centre in enumerate(pyramid[:3]):
-        size = (centre.shape[2], centre.shape[3])
-        contrasts = torch.stack([centre - resample(pyramid[level + gap], size) for gap in (3, 4)]).abs_()
-        total.append(resample(promote_peaks(contrasts).sum(0), _MAP_SIZE))
-    return total[0] + total[1] + total[2]
+    fine, middle, coarse = (
+        in_cached_blocks(_contrast, [centre, *pyramid[level + 3 : level + 5]], centre.shape[1:].numel())
+        for level, centre in enumerate(pyramid[:3])
+    )
+    return fine + middle + coarse
 
 
 def conspicuity_maps(images: Tensor) -> Tensor:

@@ -6,16 +6,12 @@ import torch
 from torch import Tensor
 
 from cosal_torch.functional.regions.description import Regions
-from cosal_torch.functional.regions.graph import (
-    Diffusion,
-    decay,
-    diffusion,
-    negative_squared_distances,
-)
+from cosal_torch.functional.regions.graph import Diffusion, diffusion
 from cosal_torch.functional.saliency.cues import prior_cues
 from cosal_torch.methods.appearance.looks import likeness_within
 from cosal_torch.methods.appearance.weights import MarkWeights, PriorWeights, as_vector
 from cosal_torch.methods.interface import INSIDE, OUTSIDE
+from cosal_torch.ops.affinities import FARTHEST, squared_distances
 
 _LEAST_SQUARED_BARRIER = 4e-3  # keeps the root smooth between equal regions
 _WALK_FADING = 1 / 32  # per unit of area, so that even a walled-in walk ends
@@ -32,10 +28,10 @@ class Prior(NamedTuple):
 
 def find_prior(regions: Regions, weights: PriorWeights) -> Prior:
     scaled = regions.features * as_vector(weights.barrier_scales, regions.area)
-    distances = (_LEAST_SQUARED_BARRIER - negative_squared_distances(scaled, scaled)).clamp_(min=1e-3).sqrt_()
+    distances = squared_distances(scaled, scaled).add_(_LEAST_SQUARED_BARRIER).clamp_(min=1e-3).sqrt_()
     likeness = likeness_within(regions.features, weights.likeness_scales)
-    openness = decay((regions.edge * -weights.edge_barrier).sub_(distances))
-    links = (likeness * weights.distant_links).addcmul_(openness, regions.contact)
+    barriers = distances.addcmul(regions.edge, as_vector([weights.edge_barrier], regions.area))
+    links = (likeness * weights.distant_links).addcdiv_(regions.contact, barriers.clamp_(0, FARTHEST).exp_())
 
     leak = regions.border @ as_vector((*weights.leaks, weights.leaks.left_or_right), regions.area)
     enclosure = diffusion(links, regions.area * _WALK_FADING, leak)(torch.ones_like(regions.area))

@@ -1,4 +1,4 @@
-"""The chi-square affinity, summed over bins in registers."""
+"""Affinities between every two rows, whose distances are summed in registers."""
 
 import triton
 import triton.language as tl
@@ -7,10 +7,11 @@ from torch import Tensor
 from cosal_kernels.launch import launch
 
 _BLOCK = 32
+_FARTHEST = tl.constexpr(16.0)
 
 
 @triton.jit(do_not_specialize=["row_count", "column_count", "bins"])
-def _chi_square_affinity(
+def _affinity(
     rows: tl.tensor,
     columns: tl.tensor,
     affinity: tl.tensor,
@@ -18,9 +19,10 @@ def _chi_square_affinity(
     column_count: int,
     bins: int,
     theta: float,
+    IS_CHI_SQUARE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Histograms come bin by bin, as (B, K, M) and (B, K, N), so that a warp reads neighbouring addresses."""
+    """Vectors come bin by bin, as (B, K, M) and (B, K, N), so that a warp reads neighbouring addresses."""
     across = tl.cdiv(column_count, BLOCK)
     tiles = tl.cdiv(row_count, BLOCK) * across
     item = (tl.program_id(0) // tiles).to(tl.int64)
@@ -34,16 +36,30 @@ def _chi_square_affinity(
     while done < bins:
         a = tl.load(rows + done * row_count + row, row < row_count, 0.0)
         b = tl.load(columns + done * column_count + column, column < column_count, 0.0)
-        distance += (a - b) * (a - b) / (a + (b + 1e-30))
+        if IS_CHI_SQUARE:
+            distance += (a - b) * (a - b) / (a + (b + 1e-30))
+        else:
+            distance += (a - b) * (a - b)
         done += 1
+    if not IS_CHI_SQUARE:
+        distance = tl.minimum(distance, _FARTHEST)
     inside = (row < row_count) & (column < column_count)
     tl.store(affinity + (item * row_count + row) * column_count + column, tl.exp(-theta * distance), inside)
 
 
-def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
+def _compare(rows: Tensor, columns: Tensor, theta: float, is_chi_square: bool) -> Tensor:
     (batch, row_count, bins), column_count = rows.shape, columns.shape[1]
     affinity = rows.new_empty((batch, row_count, column_count))
     programs = batch * triton.cdiv(row_count, _BLOCK) * triton.cdiv(column_count, _BLOCK)
     tensors = rows.mT.contiguous(), columns.mT.contiguous(), affinity
-    launch(_chi_square_affinity, programs, *tensors, row_count, column_count, bins, theta, BLOCK=_BLOCK, num_warps=2)
+    options = {"IS_CHI_SQUARE": is_chi_square, "BLOCK": _BLOCK, "num_warps": 2}
+    launch(_affinity, programs, *tensors, row_count, column_count, bins, theta, **options)
     return affinity
+
+
+def chi_square_affinity(rows: Tensor, columns: Tensor, theta: float) -> Tensor:
+    return _compare(rows, columns, theta, is_chi_square=True)
+
+
+def gaussian_likeness(rows: Tensor, columns: Tensor) -> Tensor:
+    return _compare(rows, columns, 1.0, is_chi_square=False)
