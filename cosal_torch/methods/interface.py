@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from cosal_torch.runtime.checks import check_number
 from cosal_torch.runtime.chunks import pixel_cost
 from cosal_torch.runtime.constants import upload
+from cosal_torch.runtime.devices import check_device
 
 Description = TypeVar("Description")
 Knowledge = TypeVar("Knowledge")
@@ -108,6 +109,7 @@ class Method(nn.Module, ABC, Generic[Description, Knowledge]):
 
     @property
     def device(self) -> torch.device:
+        check_device(self._placement.device)  # `.to` takes any, and every use of a method passes here
         return self._placement.device
 
     @property

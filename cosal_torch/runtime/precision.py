@@ -47,9 +47,14 @@ def _ieee_products() -> Iterator[None]:
             torch.set_float32_matmul_precision(older)
 
 
-def _ieee_convolutions() -> AbstractContextManager[None]:
+@contextmanager
+def _ieee_convolutions() -> Iterator[None]:
+    """cuDNN's own switch for them cannot be put back to its default, so it is left alone if it follows its parent."""
     backends: Any = torch.backends
-    return _switched_to_ieee(backends.cudnn.conv, backends.mkldnn.conv)
+    with _switched_to_ieee(backends.cudnn, backends.mkldnn.conv):
+        own_switch = [] if backends.cudnn.conv.fp32_precision == "ieee" else [backends.cudnn.conv]
+        with _switched_to_ieee(*own_switch):
+            yield
 
 
 class _SharedSetting:
