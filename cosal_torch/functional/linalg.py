@@ -25,8 +25,8 @@ def solve_symmetric(entries: Sequence[Tensor], values: Sequence[Tensor]) -> Tens
 
 
 def cholesky(matrices: Tensor) -> Tensor:
-    """The lower factors of (B, R, R) positive definite matrices."""
-    return torch.linalg.cholesky_ex(matrices).L
+    """The lower factors of (B, R, R) symmetric positive definite matrices."""
+    return torch.linalg.cholesky_ex(matrices.mT).L  # the same matrices, in the order that LAPACK reads
 
 
 def solve_factored(factors: Tensor, values: Tensor) -> Tensor:

@@ -141,7 +141,7 @@ class Paper(Method[PaperDescription, PaperKnowledge]):
             word_histograms(planes, codebook[group], pyramid.labels, SUPERPIXELS)
             for planes, codebook in zip(images.vocabularies, codebooks)
         ]
-        finest = torch.cat(counts, 2)
+        finest = torch.cat([one.mT for one in counts], 1).mT  # word by word, as `region_sums` reads it fastest
         nodes = torch.cat([region_sums(finest, *level) for level in zip(pyramid.parents, self.levels)], 1).float()
         colour, texture = nodes[..., : self.words], nodes[..., self.words :]
         salient_colours = (images.single[:, None] @ colour[:, : self.levels[0]])[:, 0]

@@ -1,7 +1,6 @@
 """The plain versions of the kernels that cut, label and draw masks."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from cosal_torch.ops.runs import Runs
 from cosal_torch.runtime.chunks import in_cached_blocks
 from cosal_torch.runtime.precision import exact_products
 
-_CUT_PLANES = 4  # that an operator of the cut reads and writes
 _TILE = 16  # the side of the squares in which an outline is drawn
 
 
@@ -23,11 +21,6 @@ def relax_cut(gain: Tensor, right: Tensor, down: Tensor, iterations: int, step: 
     All are (B, H, W) float32. `right` and `down` weigh each pixel's edge to that neighbour, and are zero in the
     last column and row. `step` is the primal step size. Thresholding the minimiser gives a minimum cut.
     """
-    relax = partial(_relax, iterations=iterations, step=step)
-    return in_cached_blocks(relax, [gain, right, down], _CUT_PLANES * gain.shape[1] * gain.shape[2])
-
-
-def _relax(gain: Tensor, right: Tensor, down: Tensor, iterations: int, step: float) -> Tensor:
     size, width = gain.numel(), gain.shape[2]
     # Edges that leave an image weigh nothing, so the batch can be one flat line whose shifts are plain slices.
     limit = torch.stack([right, down]).view(2, -1) * step

@@ -1,5 +1,7 @@
 """The plain versions of the kernels that find and measure superpixels."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -77,6 +79,12 @@ def _texture_energy(lab: Tensor) -> Tensor:
     return torch.stack([across[:, 0], down[:, 0], laplacian, chroma], 1).add_(1).log_()
 
 
+def _measure_sums(lab: Tensor, labels: Tensor, count: int) -> Tensor:
+    measures = torch.cat([lab, _texture_energy(lab)], 1).mul_(MEASURE_SCALE).long().flatten(2)
+    sums = labels.new_zeros(len(lab), MEASURES, count)
+    return sums.scatter_add_(2, labels.flatten(1)[:, None].expand_as(measures), measures)
+
+
 def region_statistics(lab: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Measure the regions of (B, 3, H, W) float32 Lab images, in whole numbers, whose sums repeat on CUDA.
 
@@ -86,10 +94,7 @@ def region_statistics(lab: Tensor, labels: Tensor, count: int) -> tuple[Tensor, 
         (B, count, count) int32 sums of those pairs' Lab steps, times `STEP_SCALE`.
     """
     batch = len(lab)
-    measures = torch.cat([lab, _texture_energy(lab)], 1).mul_(MEASURE_SCALE).long().flatten(2)
-    sums = labels.new_zeros(batch, MEASURES, count)
-    sums.scatter_add_(2, labels.reshape(batch, 1, -1).expand_as(measures), measures)
-
+    sums = in_cached_blocks(partial(_measure_sums, count=count), [lab, labels], MEASURES * labels.shape[1:].numel())
     totals = labels.new_zeros((2, batch, count * count), dtype=torch.int32)
     for axis in 1, 2:
         length = labels.shape[axis] - 1

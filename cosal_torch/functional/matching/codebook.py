@@ -10,19 +10,21 @@ from cosal_torch.runtime.constants import constant
 _R2_STEPS = (0.7548776662466927, 0.5698402909980532)  # a sequence of points that is even, and free of any grid
 
 
-def _patch_places(height: int, width: int, side: int, count: int) -> Tensor:
-    """(2, count, side * side) y and x."""
+def _patch_places(channels: int, height: int, width: int, side: int, count: int) -> Tensor:
+    """(count, channels * side * side) places in a flattened image."""
     index = torch.arange(count, dtype=torch.float64)
     around = torch.arange(side) - side // 2
     y = ((index * _R2_STEPS[0] + 0.5) % 1 * height).long()[:, None, None] + around[:, None]
     x = ((index * _R2_STEPS[1] + 0.5) % 1 * width).long()[:, None, None] + around
-    return torch.stack(torch.broadcast_tensors(y.clamp(0, height - 1), x.clamp(0, width - 1))).flatten(2)
+    pixels = y.clamp(0, height - 1) * width + x.clamp(0, width - 1)
+    return (torch.arange(channels)[:, None, None] * (height * width) + pixels[:, None]).flatten(1)
 
 
 def patches_from(images: Tensor, owners: Tensor, side: int) -> Tensor:
     """(T, C, H, W) -> (B, count, C * side * side), from fixed places in the images that (B, count) `owners` name."""
-    y, x = constant(_patch_places, images, *images.shape[2:], side, owners.shape[1])
-    return images[owners[..., None], :, y, x].mT.flatten(2)
+    places = constant(_patch_places, images, *images.shape[1:], side, owners.shape[1])
+    places = torch.add(places, owners[..., None], alpha=images.shape[1:].numel())
+    return images.flatten().index_select(0, places.flatten()).view(places.shape)
 
 
 def sample_patches(groups: Tensor, side: int, count: int) -> Tensor:

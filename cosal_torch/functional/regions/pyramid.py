@@ -61,7 +61,7 @@ def region_pyramid(lab: Tensor, sizes: tuple[int, ...] = (1, 40, 100, 200)) -> R
             count = round(count * (size / count) ** (1 / remaining))
             merged = merge_regions(sums, touching, count, max(lab.shape[2:]))
             parent, sums = merged.gather(1, parent), region_sums(sums, merged, count)
-            links = region_sums(region_sums(touching.int(), merged, count).mT, merged, count)
+            links = region_sums(region_sums(touching.int().mT, merged, count).mT, merged, count)
             touching = (links > 0) & ~torch.eye(count, dtype=torch.bool, device=lab.device)
         parents.insert(0, parent if size > 1 else torch.zeros_like(parent))
     return RegionPyramid(labels, parents)
