@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly
 from cosal_torch.finishing.working import Shapes, Working
@@ -91,5 +92,11 @@ class BatchResult:
         return torch.stack(pictures).view(shape) if pictures else self.images.new_empty(shape)
 
 
-for _type in BatchResult, Working:
-    torch.export.register_dataclass(_type, serialized_type_name=f"cosal_torch.{_type.__name__}")
+torch.export.register_dataclass(BatchResult, serialized_type_name="cosal_torch.BatchResult")
+# As a dataclass its names would be outputs of the graph, and `torch.export.load` refuses those that are strings.
+register_pytree_node(
+    Working,
+    lambda working: ([working.images, working.maps], [working.method, working.refiner]),
+    lambda tensors, names: Working(*tensors, *names),
+    serialized_type_name="cosal_torch.Working",
+)

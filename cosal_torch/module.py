@@ -1,8 +1,7 @@
 """Co-saliency as an `nn.Module`, for batches of groups."""
 
 import os
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,13 +82,9 @@ class CoSaliency(nn.Module):
         if not (self.cuda_graph and groups.is_cuda and len(groups)):
             return self._find(groups)
         self.method.check_capturable(groups.device)
-        return Findings(*self._graphs.run(self._find, groups))
+        return Findings(*self._graphs.run(self._find, groups, self.method))
 
     def _find(self, groups: Tensor) -> Findings:
         batch, length = groups.shape[:2]
         findings = find_in_groups(self.method, groups.flatten(0, 1), [length] * batch, groups.device)
         return Findings(*(field.unflatten(0, (batch, length)) for field in findings))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self._graphs = GraphCache()  # captures point at the weights that are about to move
-        return super()._apply(fn, recurse)

@@ -1,5 +1,8 @@
+from collections import UserList
+
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
@@ -47,6 +50,64 @@ def test_pairs_are_drawn_within_classes(working, truths):
     assert batches[0].masks.shape == (10, 128, 128)
     ((_, result),) = predict(ct.CoSaliency(), batches[1:])
     assert result.boxes().shape == (10, 4)
+
+
+class HubDataset(UserList):
+    """As one of Hugging Face's behaves: a number gives a row as a dict, and a name gives a column."""
+
+    column_names = ("label", "photo")
+
+    def __getitem__(self, key):
+        return [row[key] for row in self.data] if isinstance(key, str) else self.data[key]
+
+    def with_format(self, kind):
+        return self
+
+
+@pytest.mark.parametrize("kind", [HubDataset, list])
+def test_pairs_are_drawn_from_a_dataset_of_dicts(photos, kind):
+    rows = [{"label": int(place > 2), "photo": Image.fromarray(photo)} for place, photo in enumerate(photos)]
+    pairs, expected = ClassPairs(kind(rows)), ClassPairs(ImageFolder(EXAMPLES / "images"))
+    assert pairs.groups == expected.groups
+    assert torch.equal(collate(list(pairs)).images, collate(list(expected)).images)
+
+
+def test_a_dataset_without_labels_or_images_is_explained(photos):
+    with pytest.raises(ValueError, match="pass labels"):
+        ClassPairs([{"image": photo} for photo in photos])
+    with pytest.raises(TypeError, match=r"got the keys \['scan', 'label'\]"):
+        ClassPairs([{"scan": photo, "label": 0} for photo in photos])[0]
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [lambda image, label: (image, label), lambda image, label: {"image": image / 255, "label": str(label)}],
+    ids=["tuple", "dict"],
+)
+def test_an_ordinary_loaders_images_are_grouped_by_label(working, device, sample):
+    order, model = [3, 0, 1, 4, 2], ct.CoSaliency().to(device)
+    loader = DataLoader([sample(working[place], int(place > 2)) for place in order], batch_size=5)
+    ((_, result),) = predict(model, loader)
+    expected = [*ct.cosaliency(working[:3], device=device).masks(), *ct.cosaliency(working[3:], device=device).masks()]
+    assert all(torch.equal(mask, expected[place]) for mask, place in zip(result.masks(), order, strict=True))
+
+
+def test_an_image_with_a_label_of_its_own_has_no_object(working):
+    with pytest.warns(UserWarning, match="label of their own"):
+        ((_, result),) = predict(ct.CoSaliency(), DataLoader(TensorDataset(working[1:4], torch.tensor([0, 0, 1])), 3))
+    assert [bool(mask.any()) for mask in result.masks()] == [True, True, False]
+
+
+def test_an_ordinary_loader_may_yield_groups_pairs_or_bare_images(working):
+    model, cup, pairs = ct.CoSaliency(), ct.fit(working[:2], device="cpu"), working[1:].unflatten(0, (2, 2))
+    for finder, dataset, expected in [
+        (model, pairs, model(pairs)),
+        (model, TensorDataset(pairs[:, 0], pairs[:, 1]), model(pairs)),
+        (model, working, model(working[None])),
+        (cup, TensorDataset(working, torch.arange(5)), cup(working)),
+    ]:
+        ((_, result),) = predict(finder, DataLoader(dataset, batch_size=5))
+        assert torch.equal(torch.stack(list(result.maps)), expected.maps.flatten(0, -3))
 
 
 def test_a_fitted_object_is_found_in_a_stream(photos):

@@ -162,7 +162,7 @@ def test_identical_images_show_their_object_and_not_noise(photos, truths, method
     assert gap(*result.maps) < 1e-4
     assert result.maps[0][truths[4]].mean() > 3 * result.maps[0][~truths[4]].mean()
     assert result.presence.min() > 0.9
-    assert gap(result.maps[0], ct.reference.cosaliency([photos[4], photos[4]], method)[0]) < 0.02
+    assert gap(result.maps[0], ct.reference.cosaliency([photos[4], photos[4]], method)[0]) < 1e-4
 
 
 def test_a_group_of_one_points_to_saliency(photos, tree, tmp_path, capsys):

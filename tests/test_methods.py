@@ -108,8 +108,8 @@ def test_repeats_to_the_bit_whatever_the_batch_and_leaves_global_state(working, 
     assert state() == before
     for index in range(3):
         alone = model(pairs[index : index + 1])
-        assert gap(alone.maps[0], result.maps[index]) < 1e-3
-        assert gap(alone.masks()[0], result.masks()[index]) < 1e-3
+        assert gap(alone.maps[0], result.maps[index]) < EXACT
+        assert gap(alone.masks()[0], result.masks()[index]) < EXACT
 
 
 @each_method

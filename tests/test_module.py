@@ -1,15 +1,14 @@
-"""`CoSaliency` as a module, and its CUDA path."""
+"""`CoSaliency` as a module."""
 
 import copy
+import io
 import pickle
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
 from torchvision.ops import masks_to_boxes
 
 import cosal_torch as ct
-from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from support import WEIGHT_FREE, gap
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -36,9 +35,7 @@ def test_survives_copying_casting_and_modes(pairs, device, method):
     model, pairs = ct.CoSaliency(method).to(device), pairs.to(device)
     with torch.inference_mode():
         expected = model(pairs).maps
-    restored = ct.CoSaliency(method).to(device)
-    restored.load_state_dict(model.state_dict())
-    for other in restored, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).half().train():
+    for other in pickle.loads(pickle.dumps(model)), copy.deepcopy(model).half().train():
         assert torch.equal(other(pairs).maps, expected)
     with torch.autocast(device):
         assert torch.equal(model(pairs).maps, expected)
@@ -52,23 +49,13 @@ def test_compiles_without_graph_breaks(pairs, device, method):
     assert gap(compiled(pairs / 255).maps, model(pairs).maps) < 1e-5
 
 
-@each_method
-@pytest.mark.parametrize("count", [2, 3, 20])
-def test_runs_on_fake_cuda_tensors(method, count):
-    """Fake tensors refuse to mix devices, to give up a value, or to take a shape that depends on one."""
-    with FakeTensorMode():
-        groups = torch.empty(2, count, 3, 200, 150, dtype=torch.uint8, device="cuda")
-        result = ct.CoSaliency(method)(groups)
-        outputs = result.maps, result.presence, result.boxes()
-    assert [output.shape[2:] for output in outputs] == [(200, 150), (), (4,)]
-    assert all(output.is_cuda for output in outputs)
-
-
-@pytest.mark.parametrize("method", SINGLE_IMAGE_METHODS)
-def test_single_image_maps_run_on_fake_cuda_tensors(method):
-    with FakeTensorMode():
-        maps = ct.saliency(torch.empty(2, 3, 90, 70, device="cuda"), method)
-    assert (maps.shape, maps.is_cuda) == ((2, 90, 70), True)
+def test_the_bare_module_can_be_exported_saved_and_loaded(pairs):
+    model, file = ct.CoSaliency(size=64), io.BytesIO()
+    torch.export.save(torch.export.export(model, (pairs[:1],)), file)
+    file.seek(0)
+    found, expected = torch.export.load(file).module()(pairs[1:]), model(pairs[1:])
+    assert gap(found.maps, expected.maps) < 1e-5
+    assert torch.equal(found.masks(), expected.masks())
 
 
 @needs_gpu

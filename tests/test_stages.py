@@ -28,7 +28,7 @@ def test_every_benchmarked_stage_agrees_with_the_reference(working, device, meth
 @pytest.mark.parametrize("method", SINGLE_IMAGE_METHODS)
 def test_single_image_maps_agree_with_the_reference(photos, device, method):
     found = ct.saliency(torch.from_numpy(photos[0]).permute(2, 0, 1)[None].to(device), method)[0]
-    assert gap(found, reference.saliency(photos[0], method)) < 1e-3
+    assert gap(found, reference.saliency(photos[0], method)) < 1e-4
 
 
 @pytest.mark.parametrize("method", SINGLE_IMAGE_METHODS)
@@ -120,3 +120,10 @@ def test_simrank_against_networkx():
     free = functional.simrank(weights, 10, decay=0.8, iterations=80)[0] + torch.eye(10)
     classic = networkx.simrank_similarity(graph, importance_factor=0.8, tolerance=1e-9)
     np.testing.assert_allclose(free / free[0, 0], [[classic[a][b] for b in graph] for a in graph], atol=1e-4)
+
+
+def test_an_isolated_node_is_like_nothing_and_changes_no_other_score():
+    weights = torch.rand(1, 6, 6)
+    scores = functional.simrank(torch.nn.functional.pad(weights + weights.mT, (1, 0, 1, 0)), 7)[0]
+    assert not scores[0].any()
+    torch.testing.assert_close(scores[1:, 1:], functional.simrank(weights + weights.mT, 6)[0])

@@ -6,8 +6,9 @@ from torchvision import tv_tensors
 from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
+import cosal_torch as ct
 from cosal_torch.transforms import AttachSaliency, SaliencyMix, SalientCrop
-from support import iou
+from support import gap, iou
 
 
 @pytest.fixture
@@ -32,6 +33,40 @@ def test_a_crop_keeps_masks_and_boxes_aligned(sample, photos):
     assert torch.equal(cropped["boxes"], masks_to_boxes(cropped["mask"][None]))
     assert cropped["label"] == 3
     assert SalientCrop(aspect=3 / 4)(Image.fromarray(photos[0])).size == (210, 280)
+
+
+def test_each_image_of_a_batch_gets_its_own_map_and_window(working):
+    attach, crop = AttachSaliency(), SalientCrop(scale=0.5)
+    images, maps = attach(working)
+    labels = torch.arange(5)
+    cropped = crop({"images": images, "maps": maps, "labels": labels})
+    assert isinstance(cropped["maps"], tv_tensors.Mask)
+    assert torch.equal(cropped["labels"], labels)
+    for place, image in enumerate(working):
+        alone = crop(attach(image))
+        assert torch.equal(cropped["images"][place], alone[0])
+        assert gap(cropped["maps"][place], alone[1]) < 1e-5
+
+
+def test_a_nested_sample_is_transformed_like_a_flat_one(sample):
+    pipeline = v2.Compose([AttachSaliency(), SalientCrop(aspect=3 / 4)])
+    flat = pipeline(sample)
+    nested = pipeline({"target": {"masks": [sample["mask"]], "boxes": sample["boxes"]}, "in": {"rgb": sample["image"]}})
+    assert torch.equal(nested["in"]["rgb"], flat["image"])
+    assert torch.equal(nested["saliency"], flat["saliency"])
+    assert torch.equal(nested["target"]["masks"][0], flat["mask"])
+    assert torch.equal(nested["target"]["boxes"], flat["boxes"])
+
+
+def test_a_fitted_object_decides_what_is_salient(working):
+    kittens = working[3:].flip(1)  # blue, since a kitten is the colour of coffee
+    both = torch.cat([working[2], kittens[1]], 2)
+    for examples, is_left in (working[:2], True), (kittens, False):
+        thing = ct.fit(examples, device="cpu")
+        _, saliency = AttachSaliency(thing)(both)
+        assert (saliency[:, :128].sum() > 0.75 * saliency.sum()) == is_left
+        _, columns = SalientCrop(scale=0.6, method=thing)(both, tv_tensors.Mask(torch.arange(256).expand(128, -1)))
+        assert (columns.median() < 128) == is_left
 
 
 def test_single_image_transforms_run_in_workers(sample):

@@ -1,10 +1,11 @@
 """Replaying a static forward pass as a CUDA graph, which removes the cost of launching its kernels one by one."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cosal_torch.runtime.constants import cached_constants
 
@@ -32,19 +33,28 @@ def _capture(function: Callable[[Tensor], Sequence[Tensor]], example: Tensor) ->
     return _Capture(graph, argument, outputs, cached_constants())
 
 
+def _addresses(module: nn.Module) -> list[tuple[int, torch.dtype]]:
+    return [(tensor.data_ptr(), tensor.dtype) for tensor in chain(module.parameters(), module.buffers())]
+
+
 class GraphCache:
     """The captures of one function for the most recent input shapes. A copy or pickle starts empty."""
 
     def __init__(self) -> None:
         self._captures: dict[tuple[torch.Size, torch.device], _Capture] = {}
+        self._addresses: list[tuple[int, torch.dtype]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, ()
 
-    def run(self, function: Callable[[Tensor], Sequence[Tensor]], argument: Tensor) -> list[Tensor]:
+    def run(self, function: Callable[[Tensor], Sequence[Tensor]], argument: Tensor, weights: nn.Module) -> list[Tensor]:
+        """A graph reads `weights` where they lay when it was captured, so it is dropped once they move."""
+        if _addresses(weights) != self._addresses:
+            self._captures.clear()
         key = argument.shape, argument.device
         with torch.cuda.device(argument.device):
-            capture = self._captures.pop(key) if key in self._captures else _capture(function, argument)
+            if (capture := self._captures.pop(key, None)) is None:
+                capture, self._addresses = _capture(function, argument), _addresses(weights)
             self._captures[key] = capture
             if len(self._captures) > _SHAPES_KEPT:
                 del self._captures[next(iter(self._captures))]

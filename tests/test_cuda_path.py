@@ -1,0 +1,200 @@
+"""What the CUDA path needs, as far as it can be shown without a GPU."""
+
+import threading
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import cosal_torch as ct
+from cosal_torch import ops
+from cosal_torch.methods import SINGLE_IMAGE_METHODS
+from cosal_torch.runtime import cuda_graphs
+from support import EXAMPLES, WEIGHT_FREE, cosal, gap, pixels
+
+each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
+KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def through_kernels():
+    """Send the operators to their kernels, and yield the name and the shapes of each launch.
+
+    The interpreter takes seconds for a launch, so without a GPU it is spared those that repeat an earlier one's shapes.
+    """
+    kernels, launches = pytest.importorskip("cosal_kernels"), set()
+    one_at_a_time = threading.Lock()  # the interpreter has global state
+
+    def launcher(name):
+        def launch(*arguments):
+            key, device = (name, *(getattr(one, "shape", one) for one in arguments)), arguments[0].device.type
+            if device != KERNEL_DEVICE or (device == "cpu" and key in launches):
+                return ops.PLAIN_VERSIONS[name](*arguments)
+            launches.add(key)
+            with one_at_a_time:
+                return getattr(kernels, name)(*arguments)
+
+        return launch
+
+    with mock.patch.multiple(ops, **{name: launcher(name) for name in ops.PLAIN_VERSIONS}):
+        yield launches
+
+
+def test_a_folder_job_runs_every_kernel_and_gives_the_plain_masks(tmp_path):
+    options = {"appearance": [], "paper": ["--set=words=16", "--set=patch_words=16", "--set=regions=1,10,30"]}
+
+    def masks_of_jobs(out, device):
+        for method in WEIGHT_FREE:
+            job = "run", EXAMPLES / "images/kitten", "--method", method, "--set=size=32", *options[method]
+            assert cosal(*job, "--save=masks", "--device", device, "-o", out / method) == 0
+        return [pixels(path) > 0 for path in sorted(out.rglob("*.png"))]
+
+    expected = masks_of_jobs(tmp_path / "plain", "cpu")
+    with through_kernels() as launches:
+        found = masks_of_jobs(tmp_path / "kernels", KERNEL_DEVICE)
+    assert {name for name, *_ in launches} == set(ops.PLAIN_VERSIONS)
+    assert len(found) == len(expected) == 4
+    for mask, plain in zip(found, expected):
+        assert 0.05 < plain.mean() < 0.5
+        assert gap(mask, plain) < 1e-4
+
+
+class Tf32Products(TorchDispatchMode):
+    """Rounds the factors of a matrix product to ten bits whenever the settings would let a GPU do so."""
+
+    PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm")
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.name() in self.PRODUCTS and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            args = [*args[:-2], *(self.rounded(one) if one.dtype == torch.float32 else one for one in args[-2:])]
+        return func(*args, **(kwargs or {}))
+
+    @staticmethod
+    def rounded(values):
+        return (values.contiguous().view(torch.int32) & -(2**13)).view(torch.float32)
+
+
+def tf32_settings():
+    backends = torch.backends
+    return [one.fp32_precision for one in (backends, backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv)]
+
+
+TF32_SWITCHES = {
+    "matmul precision": lambda: torch.set_float32_matmul_precision("high"),
+    "allow_tf32": lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+    "fp32_precision": lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+}
+
+
+@pytest.fixture(params=TF32_SWITCHES)
+def turn_on_tf32(request):
+    before = tf32_settings()
+    yield TF32_SWITCHES[request.param]
+    torch.backends.fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+    assert tf32_settings() == before
+
+
+def test_results_do_not_depend_on_tf32_which_is_left_as_it_was(working, device, turn_on_tf32):
+    images, factors = torch.cat([working[:2], torch.full_like(working[:1], 99)]).to(device), torch.rand(64, 64)
+
+    def results():
+        found = [ct.cosaliency(images, method, device, size=64) for method in WEIGHT_FREE]
+        found += [ct.CoSaliency(size=64)(images[None]), ct.fit(images, device=device, size=64).find(images)]
+        tensors = [ct.saliency(images, method) for method in SINGLE_IMAGE_METHODS]
+        return tensors + [part for one in found for part in (*one.maps, *one.masks(), one.presence, one.confidence)]
+
+    expected, exact = results(), factors @ factors
+    turn_on_tf32()
+    settings = tf32_settings()
+    with Tf32Products():
+        assert all(map(torch.equal, results(), expected))
+        assert gap(factors @ factors, exact) > 1e-3
+    assert tf32_settings() == settings
+
+
+def test_convolutions_still_follow_the_general_setting_afterwards(working):
+    ct.saliency(working[:1], "itti")
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+    with torch.backends.flags(fp32_precision="ieee"):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+
+
+@each_method
+@pytest.mark.parametrize("count", [2, 3, 20])
+def test_the_module_runs_on_fake_cuda_tensors(method, count):
+    """Fake tensors refuse to mix devices, to give up a value, or to take a shape that depends on one."""
+    with FakeTensorMode():
+        groups = torch.empty(2, count, 3, 200, 150, dtype=torch.uint8, device="cuda")
+        result = ct.CoSaliency(method)(groups)
+        outputs = result.maps, result.presence, result.confidence, result.boxes()
+    assert [output.shape[2:] for output in outputs] == [(200, 150), (), (), (4,)]
+    assert all(output.is_cuda for output in outputs)
+
+
+@pytest.mark.parametrize("method", SINGLE_IMAGE_METHODS)
+def test_single_image_maps_run_on_fake_cuda_tensors(method):
+    with FakeTensorMode():
+        maps = ct.saliency(torch.empty(2, 3, 90, 70, device="cuda"), method)
+    assert (maps.shape, maps.is_cuda) == ((2, 90, 70), True)
+
+
+def test_a_fitted_object_is_found_on_fake_cuda_tensors(working):
+    cup = ct.fit(working[:2], device="cpu")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        result = cup(torch.empty(3, 3, 90, 70, dtype=torch.uint8, device="cuda"))
+        outputs = result.maps, result.masks(), result.confidence
+    assert [(output.shape, output.is_cuda) for output in outputs] == [((3, 90, 70), True)] * 2 + [((3,), True)]
+
+
+@each_method
+def test_full_size_masks_are_finished_on_the_device(photos, method):
+    result = ct.cosaliency(photos[:2], method, "cpu")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        on_gpu = ct.Result(result.working, torch.empty(2, device="cuda"), result.originals)
+        outputs = on_gpu.maps[1], on_gpu.masks()[1], on_gpu.overlays()[1][0]
+        assert on_gpu.boxes().is_cuda
+    assert [(output.shape, output.is_cuda) for output in outputs] == [(photos[1].shape[:2], True)] * 3
+
+
+def test_paper_refuses_a_cuda_graph_that_it_cannot_capture(monkeypatch):
+    with pytest.raises(ValueError, match="cannot capture kmeans='full'"):
+        ct.CoSaliency("paper", cuda_graph=True, kmeans="full")
+    monkeypatch.setattr(ops, "uses_kernels", lambda device: False)
+    with FakeTensorMode(), pytest.raises(ValueError, match=r"need Triton.*leave cuda_graph off"):
+        ct.CoSaliency("paper", cuda_graph=True)(torch.empty(1, 2, 3, 8, 8, dtype=torch.uint8, device="cuda"))
+
+
+def test_a_graph_is_captured_again_once_its_weights_have_moved(monkeypatch):
+    def capture(function, argument):
+        captured.append(len(argument))
+        return cuda_graphs._Capture(SimpleNamespace(replay=lambda: None), argument.clone(), [], [])
+
+    monkeypatch.setattr(cuda_graphs, "_capture", capture)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    captured, cache, layer = [], cuda_graphs.GraphCache(), torch.nn.Linear(2, 2)
+    for change in layer.float, layer.eval, layer.double:
+        change()
+        for length in 1, 2, 1:
+            cache.run(layer, torch.zeros(length), layer)
+    assert captured == [1, 2, 1, 2]
+
+
+def test_a_device_that_is_not_supported_is_refused_however_it_is_reached(working):
+    model, cup, batch = ct.CoSaliency(), ct.fit(working[:2], device="cpu"), ct.data.GroupList([working[:2]])[0]
+    with FakeTensorMode():
+        on_mps = torch.empty(2, 3, 8, 8, dtype=torch.uint8, device="mps")
+        groups_on_mps = torch.empty(1, 2, 3, 8, 8, dtype=torch.uint8, device="mps")
+    calls = [lambda: ct.cosaliency(working, device="mps"), lambda: ct.saliency(on_mps)]
+    calls += [lambda: ct.CoSaliency()(groups_on_mps), lambda: model(working[None]), lambda: cup.find(working)]
+    calls += [lambda: cup(working), lambda: next(ct.data.predict(model, [batch]))]
+    for module in model, cup:
+        module.method._placement = on_mps  # what `.to("mps")` does, on a machine that has one
+    for call in calls:
+        with pytest.raises(ValueError, match="cpu, cuda; got 'mps'"):
+            call()
