@@ -41,7 +41,9 @@ class Runs(NamedTuple):
         ends, count = np.concatenate(links, 1), len(self.starts)
         graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
         _, pieces = connected_components(graph, directed=False)
-        return np.unique(pieces, return_index=True)[1][pieces]
+        firsts = np.full(count, count)
+        np.minimum.at(firsts, pieces, np.arange(count))
+        return firsts[pieces]
 
     def paint(self, values: np.ndarray) -> Tensor:
         """One value for each run -> (B, H, W)."""

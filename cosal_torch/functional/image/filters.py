@@ -3,6 +3,8 @@
 At the working sizes, a separable filter is fastest as two small matrix products, which also fold a resize in.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +13,8 @@ from cosal_torch.runtime.constants import constant
 from cosal_torch.runtime.precision import exact_products
 
 _STEEPEST_SHRINK = 64  # much beyond this, the weights of an antialiased resize outgrow CUDA's shared memory
+_GAUSSIAN_REACH = 4  # sigmas
+_ROWS_PER_STRIP = 16
 
 
 def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
@@ -47,21 +51,36 @@ def mirror(planes: Tensor, margin: int) -> Tensor:
     return planes[:, :, rows[:, None], columns]
 
 
-def filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
+def _filter_matrix(source: int, target: int, sigma: float | None) -> Tensor:
     """(target, source) weights that resample an axis: Gaussian, or else a triangle that widens when shrinking."""
     centres = (torch.arange(target, dtype=torch.float64) + 0.5) * source / target - 0.5
     offsets = (torch.arange(source) - centres[:, None]).abs()
     if sigma is None:
         weights = (1 - offsets / max(source / target, 1)).relu()
     else:
-        weights = torch.exp(-0.5 * (offsets / sigma) ** 2) * (offsets <= 4 * sigma)
+        weights = torch.exp(-0.5 * (offsets / sigma) ** 2) * (offsets <= _GAUSSIAN_REACH * sigma)
     return (weights / weights.sum(1, keepdim=True)).float()
 
 
 @exact_products
+def filter_height(planes: Tensor, target: int, sigma: float | None, rows_per_strip: int) -> Tensor:
+    """(..., H, W) -> (..., target, W) float32. Each strip of the result reads, and converts, only the rows in reach."""
+    weights, step = constant(_filter_matrix, planes, planes.shape[-2], target, sigma), planes.shape[-2] / target
+    radius, strips = max(step, 1) if sigma is None else _GAUSSIAN_REACH * sigma, []
+    for first in range(0, target, rows_per_strip):
+        last = min(first + rows_per_strip, target)
+        reach = slice(max(0, math.floor(first * step - radius)), math.ceil(last * step + radius))
+        strips.append(weights[first:last, reach] @ planes[..., reach, :].float())
+    return strips[0] if len(strips) == 1 else torch.cat(strips, -2)
+
+
+@exact_products
 def _filter(planes: Tensor, size: tuple[int, int], sigma: float | None) -> Tensor:
-    across = planes @ constant(filter_matrix, planes, planes.shape[-1], size[1], sigma).T
-    return constant(filter_matrix, planes, planes.shape[-2], size[0], sigma) @ across
+    across = constant(_filter_matrix, planes, planes.shape[-1], size[1], sigma).T
+    if size[0] > planes.shape[-2]:
+        return filter_height(planes @ across, size[0], sigma, size[0])
+    # Strips skip most of the matrix's zeros, but on a GPU launches cost more than arithmetic.
+    return filter_height(planes, size[0], sigma, _ROWS_PER_STRIP if planes.is_cpu else size[0]) @ across
 
 
 def resample(planes: Tensor, size: tuple[int, int]) -> Tensor:

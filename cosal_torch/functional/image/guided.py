@@ -1,11 +1,20 @@
 """The colour guided filter (He, Sun and Tang, PAMI 2013), which also carries a map to another resolution."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from cosal_torch.functional.image.colour import to_float
 from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.linalg import solve_symmetric
+from cosal_torch.runtime.chunks import in_cached_blocks
+
+
+def _local_moments(maps: Tensor, images: Tensor, sigma: float) -> Tensor:
+    colours, values = to_float(images) - 0.5, maps[:, None].float()
+    products = torch.cat([colours, values, colours * values, colours * colours, colours * colours.roll(-1, 1)], 1)
+    return gaussian_blur(products, sigma, ((maps.shape[1] + 1) // 2, (maps.shape[2] + 1) // 2))
 
 
 def colour_rules(maps: Tensor, images: Tensor, sigma: float = 1.5, ridge: float = 1e-3) -> Tensor:
@@ -13,10 +22,8 @@ def colour_rules(maps: Tensor, images: Tensor, sigma: float = 1.5, ridge: float 
 
     Returns (B, 4, h / 2, w / 2): a slope for each colour on a scale of 0 to 1, then a constant.
     """
-    colours, values = to_float(images) - 0.5, maps[:, None].float()
-    coarse = ((maps.shape[1] + 1) // 2, (maps.shape[2] + 1) // 2)
-    products = torch.cat([colours, values, colours * values, colours * colours, colours * colours.roll(-1, 1)], 1)
-    mean, level, joint, squares, crossed = gaussian_blur(products, sigma, coarse).split([3, 1, 3, 3, 3], 1)
+    moments = in_cached_blocks(partial(_local_moments, sigma=sigma), [maps, images], images.shape[1:].numel())
+    mean, level, joint, squares, crossed = moments.split([3, 1, 3, 3, 3], 1)
     rr, gg, bb = (squares - mean * mean + ridge).unbind(1)
     rg, gb, br = (crossed - mean * mean.roll(-1, 1)).unbind(1)
     slopes = solve_symmetric((rr, gg, bb, rg, gb, br), (joint - mean * level).unbind(1))

@@ -1,32 +1,19 @@
 """Bringing images to the working size, by one definition on every device and at every size."""
 
-import math
-
-import torch
 from torch import Tensor
 
 from cosal_torch.functional.image.colour import round_to_uint8, to_uint8
-from cosal_torch.functional.image.filters import filter_matrix, resize
-from cosal_torch.runtime.constants import constant
-from cosal_torch.runtime.precision import exact_products
+from cosal_torch.functional.image.filters import filter_height, resize
 
 _ROWS_PER_STRIP = 4
 _LARGE = 3  # times the working size
 
 
-@exact_products
 def _shrink_height(images: Tensor, target: int) -> Tensor:
     """(B, 3, H, W) uint8 -> (B, 3, target, W) float32, a strip at a time, which spares a float copy of a photo."""
-    height = images.shape[2]
-    weights, step = constant(filter_matrix, images, height, target, None), height / target
     channels_last = images.stride(1) == 1  # as decoders give them; either way a row is read as it lies
     rows = images.permute(0, 2, 3, 1).flatten(2) if channels_last else images
-    strips = []
-    for first in range(0, target, _ROWS_PER_STRIP):
-        last = min(first + _ROWS_PER_STRIP, target)
-        reach = slice(max(0, math.floor((first - 0.5) * step)), math.ceil((last + 0.5) * step))
-        strips.append(weights[first:last, reach] @ rows[..., reach, :].float())
-    shrunk = torch.cat(strips, -2)
+    shrunk = filter_height(rows, target, None, _ROWS_PER_STRIP)
     return shrunk.unflatten(2, (-1, 3)).permute(0, 3, 1, 2) if channels_last else shrunk
 
 
