@@ -10,6 +10,8 @@ from torchvision.transforms import v2
 
 from cosal_torch.transforms import SaliencyMix, SalientCrop
 
+EPOCHS = 20
+
 
 def main(folder):
     torch.manual_seed(0)
@@ -23,7 +25,7 @@ def main(folder):
     )
     optimiser = torch.optim.Adam(model.to(device).parameters(), 1e-2)
 
-    for epoch in range(5):
+    for epoch in range(EPOCHS):
         for images, labels in loader:
             images, targets = mix(images.to(device), labels.to(device))  # before normalising
             loss = nn.functional.cross_entropy(model(images / 255 - 0.5), targets)
@@ -31,6 +33,10 @@ def main(folder):
             loss.backward()
             optimiser.step()
         print(f"epoch {epoch}: loss {loss.item():.3f}")
+
+    with torch.no_grad():
+        hits = [model(images.to(device) / 255 - 0.5).argmax(1).cpu() == labels for images, labels in loader]
+    print(f"accuracy {torch.cat(hits).float().mean():.2f}")
 
 
 if __name__ == "__main__":

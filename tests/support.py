@@ -1,4 +1,7 @@
 import csv
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,23 @@ def iou(first, second):
 
 def cosal(*arguments):
     return main([str(argument) for argument in arguments])
+
+
+def cosal_on_two_ranks(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [*launcher, "--nproc-per-node=2", "-m", "cosal_torch", *arguments]
+    return subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+
+
+def change_times(folder):
+    return {path.relative_to(folder).as_posix(): path.stat().st_mtime_ns for path in folder.glob("*/**/*.png")}
+
+
+def rewritten(folder, *command):
+    """Run a job again, and return the pictures that it wrote."""
+    before = change_times(folder)
+    assert cosal(*command, "-o", folder) == 0
+    return {name for name, changed in change_times(folder).items() if before.get(name) != changed}
 
 
 def pixels(path):

@@ -16,22 +16,12 @@ from PIL import Image, ImageCms
 import cosal_torch as ct
 from cosal_torch import methods, registry
 from cosal_torch.functional import mask_boxes
+from cosal_torch.io.labels import read_mask
 from cosal_torch.io.originals import Original
 from cosal_torch.outputs import report
-from support import contents, cosal, gap, hwc, index_rows, pixels
+from support import WEIGHT_FREE, change_times, contents, cosal, gap, hwc, index_rows, pixels, rewritten
 
 COMMAND = [sys.executable, "-m", "cosal_torch"]
-
-
-def change_times(folder):
-    return {path.relative_to(folder).as_posix(): path.stat().st_mtime_ns for path in folder.glob("*/**/*.png")}
-
-
-def rewritten(folder, *command):
-    """Run a job again, and return the pictures that it wrote."""
-    before = change_times(folder)
-    assert cosal(*command, "-o", folder) == 0
-    return {name for name, changed in change_times(folder).items() if before.get(name) != changed}
 
 
 def test_outputs_equal_the_functions(tree, tmp_path):
@@ -58,6 +48,16 @@ def test_maps_alone_decode_each_photo_once_and_get_the_same_index(tree, tmp_path
     monkeypatch.setattr(Original, "read", None)
     assert cosal("run", tree, "-o", tmp_path / "maps") == 0
     assert index_rows(tmp_path / "maps") == index_rows(tmp_path / "all")
+
+
+@pytest.mark.parametrize("method", WEIGHT_FREE)
+def test_the_indexs_box_is_within_a_working_pixel_of_the_masks(tree, tmp_path, method):
+    for path in tree.rglob("*.jpg"):
+        Image.open(path).resize((1280, 768)).save(path)
+    assert cosal("run", tree, "-o", tmp_path / "out", "--method", method, "--save", "masks") == 0
+    for name, row in index_rows(tmp_path / "out").items():
+        drawn = mask_boxes(read_mask((tmp_path / "out/masks" / name).with_suffix(".png"))).numpy()
+        assert (np.abs(np.array(row["box"].split(), int) - drawn) <= [10, 6, 10, 6]).all(), name
 
 
 def test_trimmed_cutouts_are_the_whole_ones_cropped(tree, tmp_path):
@@ -177,8 +177,9 @@ def test_nothing_of_the_users_is_overwritten(tree, tmp_path, capsys):
     assert cosal("run", tmp_path / "maps", "-o", tmp_path) == 2
     assert cosal("run", tree, "-o", tmp_path, "--save", "masks") == 2
     assert cosal("run", tree, "-o", tmp_path / "other") == 2
+    assert cosal("run", tree, "-o", tmp_path / "other/index.csv") == 2
     assert contents(tmp_path) == before
-    assert capsys.readouterr().err.count("cosal: error") == 4
+    assert capsys.readouterr().err.count("cosal: error") == 5
 
 
 def test_a_folder_that_cannot_be_listed_costs_only_itself(tree, tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ import sys
 import pytest
 from PIL import Image
 
-from support import EXAMPLES, ROOT, contents, cosal
+from cosal_torch.io.labels import read_mask
+from support import EXAMPLES, ROOT, cosal, iou
 
 PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -52,15 +53,17 @@ def test_links_lead_somewhere():
 def run_example(monkeypatch, capsys):
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
-        runpy.run_path(EXAMPLES / script, run_name="__main__")
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     return run
 
 
-def test_pseudo_masks(run_example, tree, tmp_path):
-    run_example("pseudo_masks.py", tree, tmp_path / "out")
-    assert len(contents(tmp_path / "out")) == 5
+def test_pseudo_masks_are_right_and_never_empty(run_example, tree, tmp_path, photos, truths):
+    Image.fromarray(photos[3][..., ::-1]).save(tree / "cup/stranger.png")
+    assert run_example("pseudo_masks.py", tree, tmp_path / "out") == [f"no object in {tree / 'cup/stranger.png'}"]
+    for path, truth in zip(sorted((tmp_path / "out").rglob("*.png")), truths, strict=True):
+        assert iou(read_mask(path), truth) > 0.9
 
 
 def test_find_strangers(run_example, tree, photos):
@@ -68,7 +71,6 @@ def test_find_strangers(run_example, tree, photos):
     assert [line.split("/")[-1] for line in run_example("find_strangers.py", tree)] == ["stranger.png"]
 
 
-def test_training_loop(run_example, tree):
-    losses = [float(line.split()[-1]) for line in run_example("train.py", tree)]
-    assert len(losses) == 5
-    assert all(0 < loss < 2 for loss in losses)
+def test_the_training_loop_learns_its_classes(run_example, tree):
+    *_, last = run_example("train.py", tree)
+    assert last == "accuracy 1.00"

@@ -100,6 +100,12 @@ def test_labels_survive_resuming_and_added_groups(tree, tmp_path):
     assert len(COCO(out / "annotations.json").imgs) == 8
 
 
+def test_a_lone_folders_class_is_named_after_it(tree, tmp_path):
+    assert cosal("run", tree / "kitten", "-o", tmp_path / "out", *JOB) == 0
+    assert yaml.safe_load((tmp_path / "out/data.yaml").read_text())["names"] == {0: "kitten"}
+    assert COCO(tmp_path / "out/annotations.json").cats == {1: {"id": 1, "name": "kitten"}}
+
+
 @pytest.mark.parametrize("name", ["annotations.json", "data.yaml", "labels/cup/wall.txt"])
 def test_the_users_own_labels_are_not_replaced(tree, tmp_path, name):
     (tmp_path / "out/labels/cup").mkdir(parents=True)

@@ -74,6 +74,13 @@ def test_a_folder_of_format_1_is_recognised_and_brought_up_to_date(tmp_path, kee
     assert float(index_rows(job / "out")["cup/wall.jpg"]["confidence"]) > 0.5
 
 
+def test_crops_of_format_1_are_recognised_whatever_their_shape(tmp_path):
+    job = shutil.copytree(ROOT / "tests/stored/job-v1", tmp_path / "job")
+    assert cosal("crop", upside_down(job / "in", tmp_path / "other"), "-o", job / "wide") == 2
+    assert cosal("crop", job / "in", "-o", job / "wide") == 0
+    assert [len(set(Image.open(path).size)) for path in (job / "wide").rglob("*.png")] == [1, 1, 1]
+
+
 def test_a_second_job_at_once_is_refused(tree, tmp_path, capsys):
     with OutputFolder(tmp_path / "out").locked():
         assert cosal("run", tree, "-o", tmp_path / "out") == 2

@@ -34,7 +34,7 @@ from cosal_torch.outputs.index import Row
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import ForeignFileError, fingerprint, stamp
 from cosal_torch.prompt import Prompt
-from cosal_torch.runtime.checks import check_group_size, check_number
+from cosal_torch.runtime.checks import check_number
 from cosal_torch.runtime.devices import resolve_device
 from cosal_torch.runtime.precision import in_float32
 
@@ -120,10 +120,9 @@ def _surveyed(entries: Sequence[Entry], prompts: Mapping[str, Prompt], method: M
         tally.add(Outcome(chosen[failure.member.place], Fate.FAILED, failure.cause))
     names = [chosen[member.place].name for member in batch.members]
     by_place = {place: prompts[name] for place, name in enumerate(names) if name in prompts}
-    try:
-        check_group_size(len(names), bool(by_place))
-    except ValueError as error:
-        raise ValueError("; ".join([str(error), *tally.complaints()])) from None
+    if len(names) < 2 and not by_place:
+        fault = f"learning an object needs two or more images, or for fit one with --prompts; got {len(names)}"
+        raise ValueError("; ".join([fault, *tally.complaints()]))
     return Group(batch.images, batch.originals).prompted(by_place, method), tally
 
 
@@ -138,7 +137,7 @@ def fit(arguments: Namespace) -> int:
     method = method_from(arguments, fittable_method, resolve_device(arguments.device))
     group, tally = _surveyed(entries, read_prompts(arguments.prompts, entries), method)
     CommonObject(method, group.learn(method)).save(path)
-    for line in *tally.complaints(), f"fitted on {len(group.images):,} images; see {path}":
+    for line in *tally.complaints(), f"images fitted on: {len(group.images):,}; see {path}":
         print(f"cosal: {line}", file=sys.stderr)
     return int(tally.counts[Fate.FAILED] > 0)
 

@@ -1,7 +1,9 @@
 """Recognising pictures of format 1 as a job's own. Their records do not say which inputs they came from."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import torch
@@ -20,7 +22,8 @@ from cosal_torch.outputs.names import Entry, Folder
 from cosal_torch.outputs.records import fingerprint, is_own_picture, stamp
 
 _VERSION = "0.1.0"
-_KINDS = (*registry.PICTURES, "crops")
+_CROPS = "crops"
+_KINDS = (*registry.PICTURES, _CROPS)
 _COMPARED_AT = 32
 _LEAST_CORRELATION = 0.8
 
@@ -31,7 +34,6 @@ def _likely_settings(now: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"command": "run", "method": method, "options": options}
     for method in registry.SINGLE_IMAGE_METHODS:
         yield {"command": "saliency", "method": method}
-        yield {"command": "crop", "method": method, "aspect": now.get("aspect", 1.0), "scale": now.get("scale", 1.0)}
 
 
 def _drawn(outputs: OutputFolder, groups: Sequence[Folder]) -> Iterator[tuple[str, list[Entry]]]:
@@ -57,21 +59,40 @@ def _glimpse(picture: Tensor) -> Tensor:
     return resize_images(colours[None], _COMPARED_AT).flatten().float()
 
 
+def _redrawn(
+    kind: str, entries: list[Entry], analysis: Analysis, device: torch.device
+) -> Iterator[tuple[Entry, Tensor]]:
+    paint = (painters(registry.PICTURES) | analysis.painters)[kind]
+    role = Role.GROUP if analysis.is_grouped else Role.STREAM
+    batch = TaskFiles([Task(role, entries)], analysis.size)[0]
+    if len(batch.members) >= (2 if analysis.is_grouped else 1):
+        for member, finding in zip(batch.members, analysis.start(batch.to(device), role, {}).collect()):
+            yield entries[member.place], paint(finding.pictures)
+
+
+def _recropped(outputs: OutputFolder, entries: list[Entry]) -> Iterator[tuple[Entry, Tensor]]:
+    """By the windows that the crops record, whatever settings chose those."""
+    for entry in entries:
+        with suppress(OSError, ValueError):  # the job itself reports an input that cannot be read
+            if record := outputs.record(_CROPS, entry):
+                left, top, right, bottom = map(int, record.row["box"].split())
+                yield entry, read_pixels(entry.path).channels[:, top:bottom, left:right]
+
+
+def _likeness(before: Tensor, now: Tensor) -> float:
+    if before.shape[-2:] != now.shape[-2:]:
+        return 0
+    return float(torch.corrcoef(torch.stack([_glimpse(before), _glimpse(now)]))[0, 1].nan_to_num())
+
+
 def _look_the_same(
     outputs: OutputFolder, kind: str, entries: list[Entry], analysis: Analysis, device: torch.device
 ) -> bool:
     """For inputs that were copied or edited since, or settings that cannot be guessed: draw a group afresh."""
-    paint = (painters(registry.PICTURES) | analysis.painters).get(kind)
-    role = Role.GROUP if analysis.is_grouped else Role.STREAM
-    batch = TaskFiles([Task(role, entries[:WHOLE_GROUP_SIZE])], analysis.size)[0]
-    if paint is None or len(batch.members) < (2 if analysis.is_grouped else 1):
-        return False
-    correlations = []
-    for member, finding in zip(batch.members, analysis.start(batch.to(device), role, {}).collect()):
-        before, now = read_pixels(outputs.path(kind, entries[member.place])).channels, paint(finding.pictures)
-        correlation = torch.corrcoef(torch.stack([_glimpse(before), _glimpse(now)]))[0, 1].nan_to_num()
-        correlations.append(correlation * (before.shape[-2:] == now.shape[-2:]))
-    return bool(torch.stack(correlations).median() > _LEAST_CORRELATION)
+    entries = entries[:WHOLE_GROUP_SIZE]
+    afresh = _recropped(outputs, entries) if kind == _CROPS else _redrawn(kind, entries, analysis, device)
+    likenesses = [_likeness(read_pixels(outputs.path(kind, entry)).channels, now) for entry, now in afresh]
+    return bool(likenesses) and median_low(likenesses) > _LEAST_CORRELATION
 
 
 def are_from(

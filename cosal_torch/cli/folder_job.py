@@ -3,7 +3,7 @@
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
@@ -140,14 +140,14 @@ class FolderJob:
     def _labels(self, analysis: Analysis) -> Labels:
         """A class is a group, or the one object that is searched for."""
         arguments = self._arguments
-        names: Sequence[str] = [group.name for group in self.groups] if analysis.is_grouped else [arguments.object.stem]
+        names = [group.class_name if analysis.is_grouped else arguments.object.stem for group in self.groups]
         classes = list(dict.fromkeys(names))
         places = {name: place for place, name in enumerate(classes)}
 
         def images() -> Iterator[tuple[int, Entry, Record]]:
-            for group in self.groups:
+            for name, group in zip(names, self.groups):
                 for entry in group.entries:
                     if (record := self.outputs.record(ANNOTATED, entry)) and record.objects is not None:
-                        yield places[group.name] if analysis.is_grouped else 0, entry, record
+                        yield places[name], entry, record
 
         return Labels(self.outputs, classes, images)

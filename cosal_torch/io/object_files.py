@@ -36,6 +36,8 @@ def holds_object(path: Path) -> bool:
 
 
 def read_object(path: Path) -> StoredObject:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, not a saved CommonObject")
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = dict(json.loads((file.metadata() or {})[_HEADER_KEY]))

@@ -79,6 +79,8 @@ class OutputFolder(NamedTuple):
         """The system drops the lock when its process ends, however that happens."""
         from filelock import FileLock, Timeout
 
+        if self.root.is_file():
+            raise FileExistsError(f"{self.root} is a file, and the outputs need a folder")
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / _LOCK, timeout=0)
         try:

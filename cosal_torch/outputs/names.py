@@ -25,6 +25,11 @@ class Folder(NamedTuple):
     name: str
     entries: list[Entry]
 
+    @property
+    def class_name(self) -> str:
+        """For training labels, in which the top folder's "." would say nothing."""
+        return self.name if self.name != "." else Path(self.entries[0].path).parent.name or self.name
+
 
 def distinct_names(paths: Sequence[Path]) -> list[Path]:
     """Their own names if those differ, or else their paths below the folder that holds them all."""
