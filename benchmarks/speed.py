@@ -1,13 +1,19 @@
-"""Every CPU speed figure in the docs, as Markdown tables. The inputs are the example images and synthetic scenes."""
+"""Every CPU speed figure in the docs, as Markdown tables. The calls in a comparison take turns, in one process."""
 
 import argparse
+import os
 import re
-import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
+from collections import defaultdict
+from contextlib import redirect_stderr
 from functools import partial
+from io import StringIO
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import cv2
@@ -18,60 +24,182 @@ from scipy.linalg import cho_factor
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.metrics.pairwise import chi2_kernel, rbf_kernel
+from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
 import library_pipeline as library
 from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
-from cosal_torch.bench.timing import measure, peak_bytes
+from cosal_torch.bench.timing import peak_bytes
 from cosal_torch.cli import main as cosal
+from cosal_torch.finishing import sam
+from cosal_torch.finishing.refiners import load_refiner
+from cosal_torch.io.folders import image_folders
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
-from scene_files import write_tree
+from scene_files import EXAMPLES, write_tree
 from tables import print_table
 
 CPU = torch.device("cpu")
-PHOTOS = sorted(Path(__file__).parents[1].glob("examples/images/cup/*.jpg"))
 WEIGHT_FREE = ("paper", "appearance")
+PAIRS = 16
+SMALL, TWELVE_MEGAPIXELS = (200, 200), (4000, 3000)
+SPIN_SECONDS = 0.3  # for which a library's idle threads keep a core busy
 
 
-def milliseconds(function, repeats=7, warm_ups=2):
-    time.sleep(0.5)  # the previous library's threads spin for a while, and would take a core
-    return measure(function, CPU, repeats, warm_ups).median * 1e3
+class Trial:
+    """The photos to time on, and how to time. With one thread the clock is CPU time, which other programs move less."""
 
+    def __init__(self, arguments, scratch):
+        folders = image_folders(arguments.photos)
+        self.groups = [[arguments.photos / folder / name for name in names] for folder, names in folders if names[1:]]
+        self.one_thread, self.earlier, self.scratch = arguments.one_thread, arguments.earlier, scratch
+        self.clock = time.process_time if self.one_thread else time.perf_counter
 
-def photo_pair(side):
-    return torch.stack([read_shrunk(path, side)[0] for path in PHOTOS[:2]])
+    def pairs(self, count, side):
+        paths = chain.from_iterable(group[:2] for group in islice(cycle(self.groups), count))
+        return torch.stack([read_shrunk(path, side)[0] for path in paths]).unflatten(0, (count, 2))
+
+    def group(self, count, side):
+        return torch.stack([read_shrunk(path, side)[0] for path in islice(cycle(chain(*self.groups)), count)])[None]
+
+    def pair_files(self, size):
+        """The first pair, as JPEGs of that size in a folder of their own."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for place, photo in enumerate(self.groups[0][:2]):
+            Image.open(photo).convert("RGB").resize(size).save(folder / f"{place}.jpg", quality=90)
+        return sorted(folder.iterdir())
+
+    def shell(self, command, folder, *options):
+        with tempfile.TemporaryDirectory() as output, redirect_stderr(StringIO()) as complaints:
+            if cosal([command, str(folder), "-o", output, "--device", "cpu", *options]):
+                raise RuntimeError(complaints.getvalue())
+
+    def race(self, calls, rounds=7, clock=None):
+        """The median milliseconds of each named call, after a round to warm up."""
+        clock, seconds = clock or self.clock, defaultdict(list)
+        for _ in range(1 + rounds):
+            for name, call in calls.items():
+                time.sleep(0 if self.one_thread else SPIN_SECONDS)
+                started = clock()
+                call()
+                seconds[name].append(clock() - started)
+        return {name: statistics.median(times[1:]) * 1e3 for name, times in seconds.items()}
 
 
 def arrays(images):
     return list(images.movedim(1, -1).contiguous().numpy())
 
 
-def against_libraries():
-    """The headline: 200x200 pairs."""
-    pair = photo_pair(200)
-    baseline = milliseconds(partial(library.cosaliency, arrays(pair)))
-    yield {"200x200": "OpenCV, scikit-image and scikit-learn", "ms_per_pair": baseline, "speedup": 1.0}
-    batch = torch.cat([pair[None], scenes(31, 2, 200)])
-    for method in WEIGHT_FREE:
+def ratio_row(work, taken, yardstick, allowed):
+    return {"work": work, "ms": taken, "against": yardstick, "its_ms": allowed, "ratio": taken / allowed}
+
+
+def against_libraries(trial):
+    """Every row is given the same pairs, and returns maps of their size."""
+    batch = trial.pairs(PAIRS, SMALL[0])
+    pairs, baseline = list(map(arrays, batch)), "OpenCV, scikit-image and scikit-learn"
+
+    def calls_of(method):
         model = ct.CoSaliency(method)
-        calls = {
-            "NumPy reference": (1, partial(ct.reference.cosaliency, arrays(pair), method)),
-            "function": (1, lambda method=method: list(ct.cosaliency(arrays(pair), method, "cpu").maps)),
-            "module, 1 pair": (1, partial(model, pair[None])),
-            "module, 32 pairs": (32, partial(model, batch)),
-            "module, 32 pairs, with masks": (32, lambda model=model: model(batch).masks()),
+        return {
+            f"{method}, function": lambda: [list(ct.cosaliency(pair, method, "cpu").maps) for pair in pairs],
+            f"{method}, module, 1 pair": lambda: [model(pair[None]) for pair in batch],
+            f"{method}, module, {PAIRS} pairs": lambda: model(batch),
+            f"{method}, module, {PAIRS} pairs, with masks": lambda: model(batch).masks(),
         }
-        for name, (count, call) in calls.items():
-            taken = milliseconds(call, 3 if count > 1 else 11) / count
-            yield {"200x200": f"{method}, {name}", "ms_per_pair": taken, "speedup": baseline / taken}
+
+    calls = {baseline: lambda: list(map(library.cosaliency, pairs)), **calls_of("paper"), **calls_of("appearance")}
+    taken = trial.race(calls, 5)
+    for name, whole in taken.items():
+        yield {"200x200": name, "ms_per_pair": whole / PAIRS, "speedup": taken[baseline] / whole}
 
 
-def stages():
+def masks(trial):
+    batch, model = trial.pairs(PAIRS, SMALL[0]), ct.CoSaliency()
+    taken = trial.race({"maps": lambda: model(batch), "masks": lambda: model(batch).masks()}, 15)
+    yield ratio_row("appearance with masks, per pair", taken["masks"] / PAIRS, "maps alone", taken["maps"] / PAIRS)
+
+
+def large_photos(trial):
+    paths = trial.pair_files(TWELVE_MEGAPIXELS)
+    maps = torch.stack(list(ct.cosaliency(paths, device="cpu").maps))
+    taken = trial.race(
+        {
+            "decoding": lambda: [np.asarray(Image.open(path)) for path in paths],
+            "masks of a 12 MP pair, from its files": lambda: list(ct.cosaliency(paths, device="cpu").masks()),
+            "salient_regions on its maps": partial(functional.salient_regions, maps),
+        }
+    )
+    decoding = taken.pop("decoding")
+    for work, own in taken.items():
+        yield ratio_row(work, own, "decoding it to arrays", decoding)
+
+
+def host_work(trial):
+    """A job's CPU time, less that of what a GPU would do: the maps, masks and confidence at the working size."""
+    paths, model = trial.pair_files(TWELVE_MEGAPIXELS), ct.CoSaliency()
+    working = torch.stack([read_shrunk(path, model.size)[0] for path in paths])[None]
+    levels = (model(working).maps[0] * 255).byte().numpy()
+
+    def bare():
+        """With the job's own reduction and compression."""
+        for path, level in zip(paths, levels):
+            with Image.open(path) as photo:
+                photo.draft(None, (4 * model.size,) * 2)
+                photo.load()
+            enlarged = Image.fromarray(level).resize(TWELVE_MEGAPIXELS, Image.Resampling.BILINEAR)
+            enlarged.save(trial.scratch / "map.png", compress_level=1, compress_type=zlib.Z_RLE)
+
+    job = partial(trial.shell, "run", paths[0].parent, "--save", "maps")
+    taken = trial.race({"job": job, "model": lambda: model(working).confidence, "bare": bare}, clock=time.process_time)
+    work, yardstick = "host work for a 12 MP photo, --save maps", "a reduced decode, enlarge and PNG write"
+    yield ratio_row(work, (taken["job"] - taken["model"]) / 2, yardstick, taken["bare"] / 2)
+
+
+SEMANTIC_TIMER = """
+import sys, time, torch, cosal_torch
+images, clock, model = torch.load(sys.argv[1]), getattr(time, sys.argv[2]), cosal_torch.CoSaliency("semantic")
+model(images[:, :2]).masks()
+started = clock(); result = model(images); between = clock(); result.masks()
+print(between - started, clock() - started)
+"""
+
+
+def semantic(trial):
+    """Against the checkout that `--earlier` names. Two versions cannot share a process, so processes take turns."""
+    images, file, seconds = trial.group(8, 500), trial.scratch / "group.pt", defaultdict(list)
+    torch.save(images, file)
+    roots = {"now": Path(__file__).parents[1], **({"earlier": trial.earlier} if trial.earlier else {})}
+    for name, root in [*roots.items()] * 3:
+        command = [sys.executable, "-P", "-c", SEMANTIC_TIMER, file, trial.clock.__name__]
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(root)})
+        seconds[name].append(list(map(float, printed.split())))
+    taken = {name: (np.median(runs, 0) * 1e3 / images.shape[1]).tolist() for name, runs in seconds.items()}
+    for place, work in enumerate(["semantic, per image", "semantic with masks, per image"]):
+        own = taken["now"][place]
+        yield ratio_row(work, own, "--earlier", taken["earlier"][place]) if trial.earlier else {"work": work, "ms": own}
+
+
+def refining(trial):
+    count = 4
+    images = trial.group(count, sam.SIDE)
+    plain, refined = ct.CoSaliency(), ct.CoSaliency(refine="sam")
+    encoder = load_refiner(refined.refiner, CPU)
+    calls = {
+        "plain": lambda: plain(images).masks(),
+        "refined": lambda: refined(images).masks(),
+        "encoder": lambda: [encoder.embed(image[None]) for image in images[0]],
+    }
+    taken = trial.race(calls, 5)
+    added = (taken["refined"] - taken["plain"]) / count
+    yield ratio_row('what refine="sam" adds, per image', added, "its bare encoder", taken["encoder"] / count)
+
+
+def stages(trial):
     """The costly stages beside the libraries, each given the same 128x128 pair."""
-    pair = photo_pair(128)
+    pair = trial.pairs(1, 128)[0]
     images, floats = arrays(pair), arrays(pair / 255)
     lab = functional.rgb_to_lab(pair)
     labels, _ = functional.superpixels(lab)
@@ -126,100 +254,65 @@ def stages():
         "two cuts; two iterations of OpenCV's GrabCut": (partial(functional.cosegment, pair, maps, 0.2), grab_cut),
     }
     for name, calls in rivals.items():
-        ours, theirs = map(milliseconds, calls)
+        ours, theirs = trial.race(dict(enumerate(calls))).values()
         yield {"stage; rival": name, "ms": ours, "rival_ms": theirs, "speedup": theirs / ours}
 
 
-def group_sizes():
+def group_sizes(trial):
     for method in WEIGHT_FREE:
         for count in 10, 100, 1000:
             call = partial(ct.CoSaliency(method), scenes(1, count, 128))
-            taken = milliseconds(call, 1 if count > 100 else 3, 0) / count
+            started = trial.clock()
+            call()
+            taken = (trial.clock() - started) * 1e3 / count
             yield {"method": method, "images": count, "ms_per_image": taken, "peak_MiB": peak_bytes(call, CPU) / 2**20}
 
 
-def through_loader(folder):
-    loader = DataLoader(ct.data.GroupFolder(folder), collate_fn=ct.data.collate)
-    return [list(result.maps) for _, result in ct.data.predict(ct.CoSaliency(), loader)]
+def feature_calls(trial, size):
+    paths = trial.pair_files(size)
+    folder, images = paths[0].parent, torch.stack([read_image(path) for path in paths])
+    maps, find = ct.saliency(images), partial(ct.cosaliency, paths, device="cpu")
+    prompt = ct.Prompt(points=[(size[0] / 2, size[1] / 2)])
+    thing = ct.fit(paths, device="cpu")
 
+    def through_loader():
+        loader = DataLoader(ct.data.GroupFolder(folder), collate_fn=ct.data.collate)
+        return [list(result.maps) for _, result in ct.data.predict(ct.CoSaliency(), loader)]
 
-def image_sizes():
-    """Each feature on a pair of files."""
-    with tempfile.TemporaryDirectory() as scratch:
-        timings = {}
-        for name, size in ("128x128", (128, 128)), ("12 MP", (4000, 3000)):
-            folder = Path(scratch, name)
-            folder.mkdir()
-            paths = [folder / photo.name for photo in PHOTOS[:2]]
-            for photo, path in zip(PHOTOS, paths):
-                Image.open(photo).resize(size).save(path, quality=90)
-            images = torch.stack([read_image(path) for path in paths])
-            maps = ct.saliency(images)
-
-            def shell(*command, folder=folder):
-                shutil.rmtree(Path(scratch, "out"), ignore_errors=True)
-                cosal([*command, str(folder), "-o", f"{scratch}/out", "--device", "cpu"])
-
-            calls = {
-                "cosaliency: presence": partial(ct.cosaliency, paths, device="cpu"),
-                "cosaliency: maps": lambda paths=paths: list(ct.cosaliency(paths, device="cpu").maps),
-                "cosaliency: masks": lambda paths=paths: list(ct.cosaliency(paths, device="cpu").masks()),
-                "cosaliency: maps by paper": lambda paths=paths: list(ct.cosaliency(paths, "paper", "cpu").maps),
-                "module": partial(ct.CoSaliency(), images[None]),
-                "module: paper": partial(ct.CoSaliency("paper"), images[None]),
-                "module: semantic": partial(ct.CoSaliency("semantic"), images[None]),
-                "loader: maps": partial(through_loader, folder),
-                "saliency: prior": partial(ct.saliency, images),
-                "saliency: csi": partial(ct.saliency, images, "csi"),
-                "best_crops": partial(functional.best_crops, maps, 1.0),
-                "salient_regions": partial(functional.salient_regions, maps),
-                "metrics.score": partial(metrics.score, maps, maps > 0.5),
-                "cosal run": partial(shell, "run"),
-                "cosal crop": partial(shell, "crop"),
-            }
-            for call_name, call in calls.items():
-                timings.setdefault(call_name, {})[f"{name} ms"] = milliseconds(call, 3, 1)
-        for call_name, row in timings.items():
-            yield {"pair": call_name, **row}
-
-
-def semantic():
-    model, images = ct.CoSaliency("semantic"), scenes(1, 16, 336)
-    with torch.no_grad():
-        backbone = milliseconds(lambda: [model.method.backbone(chunk / 255) for chunk in images[0].split(4)], 3, 1) / 16
-    whole = milliseconds(partial(model, images), 3, 0) / 16
-    masks = milliseconds(model(images).masks, 3, 0) / 16
-    yield {
-        "semantic, ms per image": "a group of 16",
-        "backbone": backbone,
-        "the_rest": whole - backbone,
-        "masks": masks,
+    return {
+        "cosaliency: presence": find,
+        "cosaliency: confidence": lambda: find().confidence,
+        "cosaliency: maps": lambda: list(find().maps),
+        "cosaliency: maps, from a prompt": lambda: list(find(prompts={0: prompt}).maps),
+        "cosaliency: masks": lambda: list(find().masks()),
+        "cosaliency: instances": lambda: list(find().instances()),
+        "cosaliency: overlays": lambda: list(find().overlays()),
+        "cosaliency: cutouts": lambda: list(find().cutouts()),
+        "cosaliency: maps by paper": lambda: list(find("paper").maps),
+        "cosaliency: maps by semantic": lambda: list(find("semantic").maps),
+        "fit": partial(ct.fit, paths, device="cpu"),
+        "find: maps": lambda: list(thing.find(paths).maps),
+        "discover": partial(ct.discover, paths, device="cpu"),
+        "module: maps": partial(ct.CoSaliency(), images[None]),
+        "loader: maps": through_loader,
+        "saliency": partial(ct.saliency, images),
+        "best_crops": partial(functional.best_crops, maps, 1.0),
+        "metrics.score": partial(metrics.score, maps, maps > 0.5),
+        "cosal run": partial(trial.shell, "run", folder),
+        "cosal run --save cutouts": partial(trial.shell, "run", folder, "--save", "cutouts"),
+        "cosal run --export coco,yolo": partial(trial.shell, "run", folder, "--export", "coco,yolo"),
+        "cosal crop": partial(trial.shell, "crop", folder),
     }
 
 
-def folder_job():
-    """The whole job against its parts, each timed alone through the public interfaces."""
-    with tempfile.TemporaryDirectory() as scratch:
-        root = write_tree(Path(scratch, "in"), 50, 4, 400)
-        dataset, model = ct.data.GroupFolder(root), ct.CoSaliency()
-        loader = DataLoader(dataset, batch_sampler=ct.data.GroupBatchSampler(dataset, 32), collate_fn=ct.data.collate)
-        batches = list(loader)
-        maps = [(one * 255).byte().numpy() for _, result in ct.data.predict(model, batches) for one in result.maps]
-        parts = {
-            "decode": lambda: list(loader),
-            "compute": lambda: [(list(result.maps), result.boxes()) for _, result in ct.data.predict(model, batches)],
-            "encode": lambda: [Image.fromarray(one).save(f"{scratch}/map.png", compress_level=1) for one in maps],
-            "job": lambda: cosal(["run", str(root), "-o", tempfile.mkdtemp(dir=scratch), "--device", "cpu"]),
-        }
-        row = {name: milliseconds(part, 3, 0) / len(maps) for name, part in parts.items()}
-        yield {
-            "ms per 400x400 image": "200 images",
-            **row,
-            "job_over_sum": row["job"] / (sum(row.values()) - row["job"]),
-        }
+def features(trial):
+    """Each on a pair of files, or on their pixels."""
+    small, large = (trial.race(feature_calls(trial, size), 3) for size in (SMALL, TWELVE_MEGAPIXELS))
+    for name in small:
+        yield {"pair": name, "200x200_ms": small[name], "12_MP_ms": large[name]}
 
 
-def folder_memory():
+def folder_memory(trial):
     # Linux only. `getrusage` would not do: a child inherits its parent's peak.
     script = "from cosal_torch.cli import main; main(); print(open('/proc/self/status').read())"
     for count in 1_000, 10_000:
@@ -231,23 +324,37 @@ def folder_memory():
             yield {"cosal run, images": count, "seconds": time.perf_counter() - started, "peak_resident_MiB": peak}
 
 
-def cold_start():
+def cold_start(trial):
     script = "import sys, time, torch; start = time.perf_counter(); import cosal_torch as ct; "
     script += "list(ct.cosaliency(sys.argv[2:], sys.argv[1], 'cpu').maps); print(time.perf_counter() - start)"
     show_help = partial(subprocess.check_output, [sys.executable, "-m", "cosal_torch", "--help"])
-    yield {"cold start": "cosal --help", "seconds": milliseconds(show_help) / 1e3}
+    taken = trial.race({"help": show_help}, clock=time.perf_counter)
+    yield {"cold start": "cosal --help", "seconds": taken["help"] / 1e3}
+    paths = trial.pair_files(SMALL)
     for method in WEIGHT_FREE:
-        runs = [float(subprocess.check_output([sys.executable, "-c", script, method, *PHOTOS[:2]])) for _ in range(5)]
-        yield {"cold start": f"one pair by {method}, beyond importing torch", "seconds": float(np.median(runs))}
+        runs = [float(subprocess.check_output([sys.executable, "-c", script, method, *paths])) for _ in range(5)]
+        yield {"cold start": f"one pair by {method}, beyond importing torch", "seconds": statistics.median(runs)}
 
 
 def main():
-    tables = against_libraries, stages, group_sizes, image_sizes, semantic, folder_job, folder_memory, cold_start
+    ratios = masks, large_photos, host_work, semantic, refining
+    tables = against_libraries, *ratios, stages, group_sizes, features, folder_memory, cold_start
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=by_name, default=by_name)
-    for name in parser.parse_args().tables:
-        print_table(by_name[name]())
+    parser.add_argument("--photos", type=Path, default=EXAMPLES, help="a folder for each group (default: the examples)")
+    parser.add_argument("--one-thread", action="store_true", help="give every library one thread, and count CPU time")
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="another version to compare semantic with")
+    arguments = parser.parse_args()
+    if arguments.one_thread:
+        os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that some tables start
+        threadpool_limits(1)
+        torch.set_num_threads(1)
+        cv2.setNumThreads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = Trial(arguments, Path(scratch))
+        for name in arguments.tables:
+            print_table(by_name[name](trial))
 
 
 if __name__ == "__main__":
