@@ -127,7 +127,9 @@ def fail_in_torch():
 @pytest.mark.parametrize("run_out", [fail_in_python, fail_in_torch])
 @pytest.mark.parametrize(("module", "step"), [(datasets, "read_shrunk"), (pictures, "binary_mask")])
 def test_running_out_of_memory_costs_only_that_photo(tree, out, monkeypatch, run_out, module, step):
-    def short_of_memory(first, *others, real=getattr(module, step)):
+    real = getattr(module, step)
+
+    def short_of_memory(first, *others):
         return run_out() if "wall" in str(getattr(first, "original", first)) else real(first, *others)
 
     before = contents(out / "maps")

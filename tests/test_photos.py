@@ -69,7 +69,8 @@ def test_views_agree_with_the_reference(cups):
 def test_a_burst_shares_one_vote(cups, count):
     group = [*cups, *burst(cups[1], count)]
     assert min(ious(group)[:3]) > 0.95 * min(ious(cups))
-    assert ct.cosaliency([one.image for one in group]).presence.min() > ct.cosaliency([one.image for one in cups]).presence.min() - 0.02
+    with_burst, without = (ct.cosaliency([one.image for one in examples]).presence for examples in (group, cups))
+    assert with_burst.min() > without.min() - 0.02
 
 
 def test_copies_do_not_vouch_for_each_other_unless_there_is_nothing_else(cups, photos, truths):

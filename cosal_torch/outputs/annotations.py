@@ -1,6 +1,7 @@
 """An image's objects in the forms that trainers read: run lengths and polygons."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
     kept = np.zeros(len(ring), bool)
     corners = np.linspace(0, len(ring) - 1, 5).astype(int)  # so that even a speck stays a polygon
     kept[corners] = True
-    spans = list(zip(corners, corners[1:]))
+    spans = list(pairwise(corners))
     while spans:
         first, last = spans.pop()
         chord, offsets = ring[last] - ring[first], ring[first + 1 : last] - ring[first]
