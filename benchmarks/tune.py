@@ -129,7 +129,7 @@ def judge(method, items, prompt_kind=None):
     prior = find_prior(regions, method.weights.prior)
     if prompt_kind is not None:
         marks = F.pad(items[0].marks[prompt_kind, None], (0, 0, 0, 0, 0, len(items) - 1))
-        prior = with_marks(prior, marks, regions.area, method.weights.marks)
+        prior = with_marks(prior, marks, regions, method.weights.marks)
     description = AppearanceDescription(None, regions, prior)
     groups, jury = one_group(len(items), prompted=int(prompt_kind is not None))
     return description, method.consensus(description, groups.seat(regions.features), jury).among_exemplars(groups)[0]

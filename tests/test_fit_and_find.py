@@ -89,6 +89,7 @@ def disc(x, y, radius):
 SMALL_DISCS = [disc(125, 35 + 15 * place, 17) for place in range(3)]
 SMALL_DISC_PROMPTS = {
     "box": {"box": [107, 17, 143, 53]},
+    "click": {"points": [[125, 35]]},
     "clicks": {"points": [[125, 35]], "negatives": [[55, 60]]},
     "mask": {"mask": "masks/toys/0.png"},
 }

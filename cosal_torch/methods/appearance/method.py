@@ -62,7 +62,7 @@ class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
         labels, regions = describe_regions(images)
         prior = find_prior(regions, self.weights.prior)
         if marks is not None:
-            prior = with_marks(prior, region_means(marks, labels, SUPERPIXELS), regions.area, self.weights.marks)
+            prior = with_marks(prior, region_means(marks, labels, SUPERPIXELS), regions, self.weights.marks)
         return AppearanceDescription(labels, regions, prior)
 
     def learn(

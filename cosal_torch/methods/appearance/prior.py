@@ -16,6 +16,7 @@ from cosal_torch.ops.affinities import FARTHEST, squared_distances
 _LEAST_SQUARED_BARRIER = 4e-3  # keeps the root smooth between equal regions
 _WALK_FADING = 1 / 32  # per unit of area, so that even a walled-in walk ends
 _RARE_IN_MARKS = 0.05
+_JOINING_FADES, _TRACE = 0.1, 1e-6  # a mark spreads almost evenly through its piece, and leaves none elsewhere
 
 
 class Prior(NamedTuple):
@@ -39,11 +40,11 @@ def find_prior(regions: Regions, weights: PriorWeights) -> Prior:
     return Prior(scores, diffusion(links, regions.area * weights.stiffness), likeness)
 
 
-def with_marks(prior: Prior, marks: Tensor, area: Tensor, weights: MarkWeights) -> Prior:
+def with_marks(prior: Prior, marks: Tensor, regions: Regions, weights: MarkWeights) -> Prior:
     """Add what prompts say. `marks` (T, R, 2) is each region's marked share; an image with none is left alone."""
     most = marks.amax(1, keepdim=True)
     marks, is_marked = marks / most.clamp(min=1e-6), most > 0  # a click marks all of the region that it is on
-    mass = marks * area[..., None]
+    mass = marks * regions.area[..., None]
     likeness = prior.likeness @ (mass / mass.sum(1, keepdim=True).clamp(min=1e-9))
     kinship = (likeness + _RARE_IN_MARKS).log() * is_marked
     added = (
@@ -53,4 +54,16 @@ def with_marks(prior: Prior, marks: Tensor, area: Tensor, weights: MarkWeights) 
         + weights.like_outside * kinship[..., OUTSIDE]
         + weights.bias * is_marked.any(2)
     )
-    return prior._replace(scores=prior.scores + added)
+    # A click marks too little to rule out other salient things by itself.
+    penalty = weights.outside * is_marked[..., INSIDE]
+    scores = prior.scores + added + penalty * (likeness[..., OUTSIDE] - likeness[..., INSIDE]).relu()
+    others = _other_things(prior.smooth(scores) > 0, marks[..., INSIDE], regions, prior.likeness)
+    return prior._replace(scores=scores + penalty * others)
+
+
+def _other_things(is_salient: Tensor, inside: Tensor, regions: Regions, likeness: Tensor) -> Tensor:
+    """(T, R) in [0, 1]: salient regions that neither join what is marked `inside`, nor look like what does."""
+    held = (is_salient | (inside > 0)).float()
+    links = (regions.contact > 0) * held[:, :, None] * held[:, None]
+    is_joined = diffusion(links, regions.area * _JOINING_FADES)(inside) > _TRACE
+    return held * (1 - (likeness * is_joined[:, None]).amax(2))
