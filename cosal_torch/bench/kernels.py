@@ -10,7 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from cosal_torch import ops
 from cosal_torch.module import CoSaliency
 
-TOLERANCE = 1e-4
+_ROUNDING = 1e-4
+_IN_WHOLE_NUMBERS = ("assign_superpixels", "lloyd", "count_words", "label_pieces", "flip_specks")
 
 
 class KernelCall(NamedTuple):
@@ -26,6 +27,16 @@ class KernelCall(NamedTuple):
     def signature(self) -> tuple[Any, ...]:
         """What the same step of a pipeline has in common for any batch."""
         return self.name, *(tuple(one.shape[1:]) if torch.is_tensor(one) else one for one in self.arguments)
+
+    @property
+    def label(self) -> str:
+        """The name, and the rest of the signature as `3x128x128 256`."""
+        parts = ("x".join(map(str, part)) if isinstance(part, tuple) else str(part) for part in self.signature)
+        return " ".join(dict.fromkeys(parts))
+
+    @property
+    def tolerance(self) -> float:
+        return 0 if self.name in _IN_WHOLE_NUMBERS else _ROUNDING
 
     def run(self) -> Any:
         return self.operator(*self.arguments)
@@ -58,9 +69,9 @@ class _Recorder(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def kernel_calls(pairs: Tensor, size: int = 128) -> Iterator[KernelCall]:
+def kernel_calls(pairs: Tensor) -> Iterator[KernelCall]:
     """One call of each kernel for each shape that it meets in finding the masks of (B, 2, 3, H, W) pairs."""
     with _Recorder() as recorder:
         for method in "appearance", "paper":
-            CoSaliency(method, size=size).to(pairs.device)(pairs).masks()
+            CoSaliency(method).to(pairs.device)(pairs).masks()
     yield from recorder.calls.values()

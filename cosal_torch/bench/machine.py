@@ -13,7 +13,10 @@ _LIBRARIES = ("torch", "triton", "torchvision", "numpy", "PIL", "timm", "transfo
 
 
 def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device) + ("" if ops.uses_kernels(device) else ", without the kernels")
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' if threads > 1 else ''}"
 
 
 def describe_machine(device: torch.device) -> dict[str, Any]:

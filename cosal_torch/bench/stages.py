@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cosal_torch import functional, reference
 from cosal_torch.functional.image.colour import lab_to_uint8
 from cosal_torch.functional.image.views import choose_views, view_images
+from cosal_torch.functional.matching.layer_graph import layered_simrank, level_weights
 from cosal_torch.functional.regions.slic import SUPERPIXELS
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.methods.interface import Groups
@@ -60,7 +60,7 @@ def _per_image(
 def _paper_stages(method: Paper, images: Tensor) -> Iterator[Stage]:
     """The inputs of each are those that the method itself makes."""
     for name in "itti", "frequency_tuned", "spectral_residual":
-        tolerance = _A_PEAK_MAY_TIP if name == "itti" else EXACT
+        tolerance = _A_PEAK_MAY_TIP if name == "itti" and images.is_cuda else EXACT
         one = getattr(reference.single_image, name)
         yield _per_image(name, SINGLE_IMAGE_METHODS[name], one, images, tolerance=tolerance)
 
@@ -95,9 +95,10 @@ def _paper_stages(method: Paper, images: Tensor) -> Iterator[Stage]:
     build_graph = partial(functional.multilayer_graph, levels, method.theta)
     yield Stage("multilayer_graph", build_graph, lambda: [reference.paper.multilayer_graph(first_levels, method.theta)])
     graph, read, walks = build_graph(), levels[0].shape[1], (method.decay, method.iterations)
+    blocks = level_weights(levels, method.theta)
     yield Stage(
         "simrank",
-        lambda: functional.simrank(graph, read, *walks),
+        lambda: layered_simrank(blocks, read, *walks),
         lambda: [reference.paper.simrank(_arrays(graph)[0], *walks)[:read, :read]],
     )
 
@@ -105,7 +106,7 @@ def _paper_stages(method: Paper, images: Tensor) -> Iterator[Stage]:
 def _appearance_stages(images: Tensor) -> Iterator[Stage]:
     lab = functional.rgb_to_lab(images)
     yield _per_image("superpixels", lambda lab: functional.superpixels(lab)[0], reference.regions.superpixels, lab)
-    tolerance = _whole_tolerance(images)
+    tolerance = _whole_tolerance(images, "appearance")
     yield _per_image(
         "describe_regions",
         lambda images: functional.describe_regions(images)[1].features,
@@ -118,18 +119,15 @@ def _appearance_stages(images: Tensor) -> Iterator[Stage]:
     )
 
 
-def _whole_tolerance(images: Tensor) -> float:
+def _whole_tolerance(images: Tensor, method: str) -> float:
     """Each side rounds its own colours. Only where they round alike are the superpixels and words sure to agree."""
-    first = images[:2]
-    lab = functional.rgb_to_lab(first)
-    ours = _arrays(torch.cat([functional.colour_vectors(first, lab), lab_to_uint8(lab)], 1))
-    theirs = [
-        np.dstack(
-            [reference.image.colour_vectors(one), reference.regions.whole_colours(reference.image.rgb_to_lab(one))]
-        )
-        for one in _arrays(first)
-    ]
-    return EXACT if np.array_equal(ours, theirs) else _A_PIXEL_MAY_TIP
+    lab, arrays = functional.rgb_to_lab(images[:2]), _arrays(images)
+    theirs = [reference.regions.whole_colours(reference.image.rgb_to_lab(one)) for one in arrays]
+    round_alike = np.array_equal(_arrays(lab_to_uint8(lab)), theirs)
+    if method == Paper.name:
+        theirs = [reference.image.colour_vectors(one) for one in arrays]
+        round_alike &= np.array_equal(_arrays(functional.colour_vectors(images[:2], lab)), theirs)
+    return EXACT if round_alike and not images.is_cuda else _A_PIXEL_MAY_TIP
 
 
 def stages(pairs: Tensor, name: str) -> Iterator[Stage]:
@@ -144,7 +142,7 @@ def stages(pairs: Tensor, name: str) -> Iterator[Stage]:
         found = reference.cosaliency(list(_arrays(images)), name)
         return [[reference.image.resize(one, tuple(pairs.shape[3:])) for one in found]]
 
-    tolerance = _whole_tolerance(view_images(images[:2], choose_views(images[:2])[0]))
+    tolerance = _whole_tolerance(view_images(images[:2], choose_views(images[:2])[0]), name)
     yield Stage("whole", lambda: model(pairs).maps, whole_reference, tolerance)
     cut = partial(functional.cosegment, threshold=_CUT_THRESHOLD)
     exact_cut = partial(reference.cut.cosegment, threshold=_CUT_THRESHOLD)
@@ -160,5 +158,5 @@ def stages(pairs: Tensor, name: str) -> Iterator[Stage]:
         lambda maps: functional.best_crops(maps, 16 / 9).boxes,
         lambda one: reference.crops.best_crop(one, 16 / 9)[0],
         maps,
-        tolerance=_A_WINDOW_MAY_TIP,
+        tolerance=_A_WINDOW_MAY_TIP if pairs.is_cuda else EXACT,
     )

@@ -3,86 +3,63 @@
 import json
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from cosal_torch import ops
-from cosal_torch.bench import kernels
+from cosal_torch.bench.kernels import kernel_calls
 from cosal_torch.bench.machine import describe_machine, device_name
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.stages import STAGED_METHODS, stages
 from cosal_torch.bench.timing import measure, peak_bytes
-from cosal_torch.cli.bench_job import Photo, regrouped, time_job, write_groups
-from cosal_torch.cli.bench_report import compare, differences, plot_throughput, print_table, read_run
+from cosal_torch.cli.bench_inputs import Workload
+from cosal_torch.cli.bench_job import time_job
+from cosal_torch.cli.bench_report import Row, compare, differences, plot_throughput, print_table, read_run
 from cosal_torch.cli.commands import method_from
-from cosal_torch.cli.layout import find_groups
-from cosal_torch.cli.plots import new_figure
-from cosal_torch.functional.image.colour import round_to_uint8
-from cosal_torch.functional.image.filters import resize
-from cosal_torch.io.images import Size, read_image
-from cosal_torch.io.originals import read_shrunk
+from cosal_torch.cli.plots import check_can_plot
 from cosal_torch.methods import shared_method
 from cosal_torch.module import CoSaliency
 from cosal_torch.runtime.devices import resolve_device
 
-Row = dict[str, Any]
-
-_DEFAULT_SIZE = (200, 200)
 _JOB_IMAGES = {"cpu": 48, "cuda": 2048}  # at 128 pixels: enough for a steady figure within seconds
+_LEAST_JOB_IMAGES = 4
 _BATCH_SIZES = {"cpu": [1, 8], "cuda": [1, 32, 256]}
-_DISTINCT_PHOTOS = 64
+_BATCH_PIXELS = 200_000_000  # a default batch with more, which would take some gigabytes, is left out
 
 
-def _sample(arguments: Namespace, images: int) -> list[list[Photo]]:
-    """Groups from the front of the inputs, of about `images` in all. Files that cannot be read are left out."""
-
-    def can_be_read(path: str) -> bool:
-        try:
-            return bool(read_shrunk(path, 32))
-        except (OSError, ValueError):
-            return False
-
-    groups: list[list[Photo]] = []
-    for folder in find_groups(arguments.inputs):
-        if (room := images - sum(map(len, groups))) > 0:
-            readable = (entry.path for entry in folder.entries if can_be_read(entry.path))
-            groups.append(list(islice(readable, max(room, 2))))
-    if not any(groups):
-        raise ValueError("none of the inputs can be read")
-    return [group for group in groups if len(group) > 1] or list(regrouped([*chain(*groups)], 2, 1))
-
-
-def _tensors(photos: Sequence[Photo], size: Size) -> list[Photo]:
-    return [round_to_uint8(resize(read_image(photo)[None].float(), size))[0] for photo in photos[:_DISTINCT_PHOTOS]]
-
-
-def _stacked(images: Sequence[Photo], length: int, count: int) -> Tensor:
-    return torch.stack([torch.stack(list(map(read_image, group))) for group in regrouped(images, length, count)])
+def _batch_sizes(arguments: Namespace, workload: Workload, length: int, device: torch.device) -> list[int]:
+    most = max(1, _BATCH_PIXELS // (length * workload.size[0] * workload.size[1]))
+    return sorted(set(arguments.batch_sizes or (count for count in _BATCH_SIZES[device.type] if count <= most)))
 
 
 def _check_kernels(device: torch.device) -> Iterator[Row]:
-    for call in kernels.kernel_calls(scenes(4, 2, 200).to(device)) if ops.uses_kernels(device) else ():
-        if (difference := call.difference()) > kernels.TOLERANCE:
-            raise ValueError(
-                f"the kernel {call.name} differs from its plain version by {difference:.2g}; please report it"
-            )
+    if not ops.uses_kernels(device):
+        return
+    checked = [(call, call.difference()) for call in kernel_calls(scenes(4, 2, 200).to(device))]
+    if faults := {call.name: f"{call.name} by {gap:.2g}" for call, gap in checked if gap > call.tolerance}:
+        listed = ", ".join(faults.values())
+        raise ValueError(
+            f"on {device_name(device)}, kernels differ from their plain versions: {listed}; please report it"
+        )
+    for call, difference in checked:
         own, plain = (measure(run, device, 3, 1).median * 1e3 for run in (call.run, call.run_plain))
-        yield {"kernel": call.name, "difference": difference, "ms": own, "plain_ms": plain}
+        yield {"kernel": call.label, "difference": difference, "ms": own, "plain_ms": plain}
 
 
-def _throughput(arguments: Namespace, images: Sequence[Photo], device: torch.device) -> Iterator[Row]:
+def _throughput(arguments: Namespace, workload: Workload, device: torch.device) -> Iterator[Row]:
     options = {"refine": arguments.refine, "refiner": arguments.refiner, **dict(arguments.options)}
     model = CoSaliency(arguments.method, **options).to(device)
+
+    def masks_of(groups: torch.Tensor) -> torch.Tensor:
+        return model(groups).masks()
+
     for length in arguments.group_sizes or [2]:
-        for count in arguments.batch_sizes:
-            call = partial(model, _stacked(images, length, count).to(device))
-            maps, masks = (measure(one, device, arguments.repeats, 1) for one in (call, lambda: call().masks()))  # noqa: B023
+        for count in _batch_sizes(arguments, workload, length, device):
+            call = partial(model, workload.batch(length, count).to(device))
+            maps, masks = (measure(one, device, arguments.repeats, 1) for one in (call, partial(masks_of, *call.args)))
             yield {
                 "group_size": length,
                 "batch": count,
@@ -94,21 +71,20 @@ def _throughput(arguments: Namespace, images: Sequence[Photo], device: torch.dev
             }
 
 
-def _jobs(arguments: Namespace, groups: list[list[Photo]], images: int, device: torch.device) -> Iterator[Row]:
-    for length in arguments.group_sizes or [None]:
-        chosen = groups if length is None else list(regrouped([*chain(*groups)], length, max(1, images // length)))
+def _jobs(arguments: Namespace, workload: Workload, device: torch.device) -> Iterator[Row]:
+    for length in arguments.group_sizes or [None if arguments.inputs else 2]:
         with tempfile.TemporaryDirectory() as folder:
-            write_groups(Path(folder), chosen, arguments.size)
+            (workload.in_groups_of(length) if length else workload).write(Path(folder))
             yield {"group_size": length or "as given", **time_job(arguments, Path(folder), device)}
 
 
-def _stages(arguments: Namespace, images: Sequence[Photo], device: torch.device) -> Iterator[Row]:
-    """Only for the synthetic scenes, on which no rounding is known to tip a superpixel one way or the other."""
+def _stages(arguments: Namespace, workload: Workload, device: torch.device) -> Iterator[Row]:
+    """Only for the synthetic scenes. On some photos the relaxed cut is further from the exact one than is allowed."""
     if arguments.inputs or arguments.options or arguments.method not in STAGED_METHODS:
         return
     reference_seconds: dict[str, float] = {}
-    for batch in arguments.batch_sizes:
-        for stage in stages(_stacked(images, 2, batch).to(device), arguments.method):
+    for batch in _batch_sizes(arguments, workload, 2, device):
+        for stage in stages(workload.batch(2, batch).to(device), arguments.method):
             if stage.name not in reference_seconds:  # the first pair is the same in every batch
                 reference_seconds[stage.name] = measure(stage.reference, torch.device("cpu"), 1, 0).median
             if not (difference := stage.difference()) <= stage.tolerance:
@@ -127,52 +103,50 @@ def _stages(arguments: Namespace, images: Sequence[Photo], device: torch.device)
             }
 
 
-def main(arguments: Namespace) -> int:
-    device, earlier = resolve_device(arguments.device), arguments.compare and read_run(arguments.compare)
-    if arguments.plot:
-        new_figure()  # a missing extra should not show only once all is measured
-    arguments.batch_sizes = arguments.batch_sizes or _BATCH_SIZES[device.type]
-    height, width = size = arguments.size or _DEFAULT_SIZE
-    job_images = max(4, _JOB_IMAGES[device.type] // method_from(arguments, shared_method, device).cost)
+def _workload(arguments: Namespace, device: torch.device) -> Workload:
+    count = max(_LEAST_JOB_IMAGES, _JOB_IMAGES[device.type] // method_from(arguments, shared_method, device).cost)
     if arguments.inputs:
-        groups = _sample(arguments, job_images)
-    else:
-        length = max(arguments.group_sizes or [2])
-        drawn = scenes(
-            max(1, min(job_images, _DISTINCT_PHOTOS) // length), min(length, _DISTINCT_PHOTOS), min(max(size), 640)
-        )
-        groups = list(regrouped(_tensors(list(drawn.flatten(0, 1)), size), length, max(1, job_images // length)))
-    images = _tensors([*chain(*groups)], size)
+        return Workload.sampled(arguments.inputs, count, arguments.size)
+    return Workload.synthetic(count, max(arguments.group_sizes or [2]), arguments.size)
 
-    settings = {name: getattr(arguments, name) for name in ("method", "refine", "save")}
-    settings |= {
-        "size": f"{width}x{height}",
+
+def _heading(arguments: Namespace, workload: Workload, device: torch.device) -> Row:
+    """Its first four entries are those of version 0.1's JSON."""
+    height, width = workload.size
+    settings = {
+        **{name: getattr(arguments, name) for name in ("method", "refine", "save")},
         "options": repr(dict(arguments.options)),
-        "synthetic": not arguments.inputs,
+        "size": f"{width}x{height}",
+        "inputs": "synthetic" if not arguments.inputs else "as given" if workload.keeps_sizes else "resized",
     }
-    run: dict[str, Any] = {
-        "method": arguments.method,
-        "size": width,
-        "device": device_name(device),
-        "torch": torch.__version__,
-    }
-    run |= {"settings": settings, **describe_machine(device)}
-    title = f"{arguments.method}, {settings['size']}, {run['device']}"
+    first = {"method": arguments.method, "size": width, "device": device_name(device), "torch": torch.__version__}
+    return {**first, "settings": settings, **describe_machine(device)}
+
+
+def main(arguments: Namespace) -> int:
+    device, earlier = resolve_device(arguments.device), read_run(arguments.compare) if arguments.compare else {}
+    if arguments.plot:
+        check_can_plot(arguments.plot)  # a mistake should not show only once all is measured
+    workload = _workload(arguments, device)
+    run = _heading(arguments, workload, device)
+    size = f"{run['settings']['size']}{' (the median photo)' if workload.keeps_sizes else ''}"
+    title = f"{arguments.method}, {size}, {run['device']}"
     tables = {
         "kernels": _check_kernels(device),
-        "results": _stages(arguments, images, device),
-        "throughput": _throughput(arguments, images, device),
-        "job": _jobs(arguments, groups, job_images, device),
-        "comparison": compare(run, earlier or {}),
+        "results": _stages(arguments, workload, device),
+        "throughput": _throughput(arguments, workload, device),
+        "job": _jobs(arguments, workload, device),
+        "comparison": compare(run, earlier),
+        "changed": differences(run, earlier),
     }
     if not arguments.json:
-        print(title)
+        print(title, flush=True)
     for name, rows in tables.items():
         run[name] = list(rows)
         if not arguments.json:
             print_table(name, run[name])
-    run["changed"] = differences(run, earlier) if earlier else []
-    print(json.dumps(run, indent=2) if arguments.json else "\n".join(["", *run["changed"]]).rstrip())
+    if arguments.json:
+        print(json.dumps(run, indent=2))
     if arguments.plot:
         plot_throughput(run["throughput"], title, arguments.plot)
     return 0

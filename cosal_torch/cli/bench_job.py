@@ -1,21 +1,23 @@
 """Timing a whole folder job, and each of its parts alone."""
 
-import shutil
 import tempfile
+import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import replace
+from functools import partial
 from io import StringIO
-from itertools import chain, cycle, islice
+from itertools import chain
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from cosal_torch.bench.timing import measure
 from cosal_torch.cli import commands
+from cosal_torch.cli.arguments import build_parser
 from cosal_torch.cli.folder_job import staff_for
 from cosal_torch.cli.layout import find_groups
 from cosal_torch.cli.loading import load, pack
@@ -23,10 +25,9 @@ from cosal_torch.cli.plan import Role, Task
 from cosal_torch.finishing.pictures import Pictures
 from cosal_torch.finishing.refiners import choose_refiner
 from cosal_torch.group import Group
-from cosal_torch.io.images import Size, read_image
 from cosal_torch.methods import shared_method
 from cosal_torch.methods.running import find_in_groups
-from cosal_torch.outputs.drawing import painters, write_pictures
+from cosal_torch.outputs.drawing import Painter, painters, write_pictures
 from cosal_torch.outputs.folder import OutputFolder
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import Record
@@ -34,30 +35,46 @@ from cosal_torch.result import Result
 from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.threads import map_in_threads
 
-Photo = str | Tensor
-"""A file, or (3, H, W) uint8."""
-
 _MOST_REPEATS = 3
-_JPEG_QUALITY = 90
+_PASSED_ON = ("method", "options", "device", "save", "refine", "refiner")
+_INGREDIENTS = {"pixels": "decoding", "mask": "masks"}  # what pictures are drawn from, and the part that each counts to
 
 
-def regrouped(photos: Sequence[Photo], length: int, count: int) -> Iterator[list[Photo]]:
-    """`count` groups of `length`, going round the photos as often as that takes."""
-    endless = cycle(photos)
-    return (list(islice(endless, length)) for _ in range(count))
+def _write_all(
+    drawn_from: Sequence[tuple[Entry, Pictures]], kinds: Mapping[str, Painter], ingredients: Sequence[str], threads: int
+) -> Counter[str]:
+    """Write every picture -> the nanoseconds that the threads spent on each part. Most kinds decode the photo again."""
+
+    def write_one(item: tuple[Entry, Pictures]) -> Counter[str]:
+        entry, pictures = item[0], replace(item[1])
+        steps = {_INGREDIENTS[name]: partial(getattr, pictures, name) for name in ingredients}
+        steps["writing"] = partial(write_pictures, outputs, entry, pictures, kinds, Record("", {}))
+        spent: Counter[str] = Counter()
+        for part, step in steps.items():
+            started = time.perf_counter_ns()
+            in_float32(step)()
+            spent[part] = time.perf_counter_ns() - started
+        return spent
+
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = OutputFolder(Path(folder))
+        return sum(map_in_threads(write_one, drawn_from, threads), Counter())
 
 
-def write_groups(root: Path, groups: Sequence[Sequence[Photo]], size: Size | None) -> None:
-    """Files are copied as they are, unless they are to have another `size`."""
-    for number, group in enumerate(groups):
-        (root / str(number)).mkdir(parents=True)
-        for place, photo in enumerate(group):
-            path = root / str(number) / str(place)
-            if isinstance(photo, str) and size is None:
-                shutil.copyfile(photo, path.with_suffix(Path(photo).suffix))
-                continue
-            image = Image.fromarray(read_image(photo).permute(1, 2, 0).contiguous().numpy())
-            (image.resize(size[::-1]) if size else image).save(path.with_suffix(".jpg"), quality=_JPEG_QUALITY)
+def _ingredients_of(kinds: Mapping[str, Painter], sample: Pictures) -> list[str]:
+    """Each is made only when a painter asks for it."""
+    sample = replace(sample)
+    for paint in kinds.values():
+        paint(sample)
+    return [name for name in _INGREDIENTS if name in vars(sample)]
+
+
+def _run_job(arguments: Namespace, root: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()) as complaints:
+        job = build_parser().parse_args(["run", str(root), "-o", folder])
+        vars(job).update({name: getattr(arguments, name) for name in _PASSED_ON})
+        if commands.run(job):
+            raise ValueError(f"the job failed, so it is not timed:\n{complaints.getvalue()}")
 
 
 @in_float32
@@ -83,34 +100,21 @@ def time_job(arguments: Namespace, root: Path, device: torch.device) -> dict[str
     def make_masks() -> list[Tensor]:
         return [Result(result.working, result.presence, result.originals).confidence for result in results]
 
-    def write() -> None:
-        def write_one(item: tuple[Entry, Pictures]) -> None:
-            write_pictures(outputs, item[0], replace(item[1]), painters(arguments.save), Record("", {}))
-
-        with tempfile.TemporaryDirectory() as folder:
-            outputs = OutputFolder(Path(folder))
-            list(map_in_threads(write_one, drawn_from, staff.writers))
-
-    def run_job() -> None:
-        unused: dict[str, object] = {
-            "overwrite": False,
-            "workers": None,
-            "report": False,
-            "prompts": None,
-            "trim": False,
-            "export": [],
-        }
-        with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
-            commands.run(Namespace(**vars(arguments) | unused | {"inputs": [root], "output": Path(folder)}))
+    kinds, spent = painters(arguments.save), Counter[str]()
+    write = partial(_write_all, drawn_from, kinds, _ingredients_of(kinds, drawn_from[0][1]), staff.writers)
 
     def milliseconds(part: Callable[[], object]) -> float:
         return measure(part, device, min(arguments.repeats, _MOST_REPEATS), 0).median * 1e3 / len(entries)
 
-    parts = {"decoding": lambda: list(loader), "model": find, "masks": make_masks, "writing": write}
-    taken, whole = {name: milliseconds(part) for name, part in parts.items()}, milliseconds(run_job)
+    parts = {"decoding": lambda: list(loader), "model": find, "masks": make_masks}
+    taken = {name: milliseconds(part) for name, part in parts.items()}
+    finishing = milliseconds(lambda: spent.update(write()))
+    for name, share in spent.items():
+        taken[name] = taken.get(name, 0) + finishing * share / spent.total()
+    whole = milliseconds(partial(_run_job, arguments, root))
     return {
         "images": len(entries),
-        **{f"{name}_ms": time for name, time in taken.items()},
+        **{f"{name}_ms": own for name, own in taken.items()},
         "job_ms": whole,
         "images_per_s": 1e3 / whole,
         "limited_by": max(taken, key=taken.__getitem__),

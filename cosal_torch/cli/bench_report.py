@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from cosal_torch.cli.plots import new_figure
 
-Table = list[dict[str, Any]]
+Row = dict[str, Any]
 
-TITLES = {
+_TITLES = {
     "kernels": "Each kernel against its plain version",
     "throughput": "The module, on tensors that are already on the device",
     "job": "A folder job, per image",
     "results": "Each stage beside the NumPy reference",
     "comparison": "Speed-up over the earlier run",
+    "changed": "What else differs between the two runs",
 }
 # For each table: the columns that say what a row is, and those that are compared.
 _COMPARED = {
@@ -28,29 +30,37 @@ _COMPARED = {
 def _cell(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    return f"{value:.0e}" if abs(value) < 0.005 else f"{value:.2f}" if value < 100 else f"{value:,.0f}"
+    return f"{value:.0e}" if 0 < abs(value) < 0.005 else f"{value:.2f}" if value < 100 else f"{value:,.0f}"
 
 
-def print_table(name: str, rows: Table) -> None:
+def print_table(name: str, rows: Sequence[Row]) -> None:
     if rows:
         lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines)]
-        print(f"\n{TITLES[name]}")
+        print(f"\n{_TITLES[name]}")
         for first, *others in lines:
             print(first.ljust(widths[0]), *map(str.rjust, others, widths[1:]), sep="  ", flush=True)
 
 
+def _is_table(rows: Any, keys: Sequence[str], figures: Sequence[str]) -> bool:
+    return isinstance(rows, list) and all(
+        isinstance(row, dict)
+        and all(isinstance(row.get(key), int | str) for key in keys)
+        and all(isinstance(row.get(figure, 0), int | float) for figure in figures)
+        for row in rows
+    )
+
+
 def read_run(path: Path) -> dict[str, Any]:
-    try:
+    with suppress(ValueError):
         run = json.loads(path.read_bytes())
-    except ValueError:
-        run = None
-    if not isinstance(run, dict) or run.keys().isdisjoint(_COMPARED):
-        raise ValueError(f"{path} is not the output of cosal bench --json")
-    return run
+        tables = run.keys() & _COMPARED.keys() if isinstance(run, dict) else ()
+        if tables and all(_is_table(run[name], *_COMPARED[name]) for name in tables):
+            return run
+    raise ValueError(f"{path} is not the output of cosal bench --json")
 
 
-def compare(now: dict[str, Any], earlier: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def compare(now: dict[str, Any], earlier: dict[str, Any]) -> Iterator[Row]:
     """A row for each figure that both runs have. A speed-up over one means that this run is faster."""
     for table, (keys, figures) in _COMPARED.items():
         before = {tuple(row[key] for key in keys): row for row in earlier.get(table, [])}
@@ -68,28 +78,28 @@ def compare(now: dict[str, Any], earlier: dict[str, Any]) -> Iterator[dict[str, 
                 }
 
 
-def differences(now: dict[str, Any], earlier: dict[str, Any]) -> list[str]:
-    """What else changed between two runs."""
-    settings = [
-        {**run.get("machine", {}), **run.get("versions", {}), **run.get("settings", {})} for run in (earlier, now)
-    ]
-    return [
-        f"{name}: {settings[0].get(name)} -> {value}"
-        for name, value in settings[1].items()
-        if settings[0].get(name) != value
-    ]
+def differences(now: dict[str, Any], earlier: dict[str, Any]) -> Iterator[Row]:
+    """Among the facts that both runs record."""
+    for part in "settings", "machine", "versions":
+        before = earlier[part] if isinstance(earlier.get(part), dict) else {}
+        for name, value in now[part].items():
+            if before.get(name, value) != value:
+                yield {"what": name, "earlier": before[name], "now": value}
 
 
-def plot_throughput(rows: Sequence[dict[str, Any]], title: str, path: Path) -> None:
+def plot_throughput(rows: Sequence[Row], title: str, path: Path) -> None:
     figure = new_figure()
-    axes = figure.add_subplot(xlabel="Groups in a batch", ylabel="Images per second", title=title)
+    axes = figure.add_subplot(xlabel="Groups in a batch", ylabel="Images per second")
+    axes.set_title(title, wrap=True)
     for length, members in groupby(rows, key=lambda row: row["group_size"]):
-        batches, plain, with_masks = zip(
+        counts, plain, with_masks = zip(
             *((row["batch"], row["images_per_s"], row["with_masks_per_s"]) for row in members)
         )
-        (line,) = axes.plot(batches, plain, "o-", label=f"groups of {length}")
-        axes.plot(batches, with_masks, "o--", color=line.get_color(), label="with masks")
+        (line,) = axes.plot(counts, plain, "o-", label=f"groups of {length}")
+        axes.plot(counts, with_masks, "o--", color=line.get_color(), label=f"groups of {length}, with masks")
     axes.set_xscale("log", base=2)
+    batches = sorted({row["batch"] for row in rows})
+    axes.set_xticks(batches, [str(count) for count in batches])
     axes.set_ylim(bottom=0)
     axes.grid(alpha=0.3)
     axes.legend()
