@@ -1,4 +1,7 @@
-"""Every GPU speed figure, as Markdown tables. A table that fails is reported, and the rest still run."""
+"""Checks against the CPU, then every GPU speed figure, as Markdown tables.
+
+A table that fails is reported, and the rest still run.
+"""
 
 import argparse
 import sys
@@ -11,24 +14,41 @@ from unittest import mock
 
 import torch
 from fast_pytorch_kmeans import MultiKMeans
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
 from cosal_torch import functional, ops
+from cosal_torch.bench.kernels import kernel_calls
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import measure, peak_bytes
-from cosal_torch.ops import plain
-from counts import cost
-from scene_files import write_tree
+from cosal_torch.cli import main as cosal
+from counts import bytes_of, operations_of
+from scene_files import example_pair, write_mixed_tree, write_tree
 from tables import print_table
 
 WEIGHT_FREE = ("paper", "appearance")
-H100_FLOPS, H100_BYTES_PER_SECOND = 67e12, 3.35e12  # float32 without tensor cores
+H100_FLOPS, H100_TENSOR_FLOPS, H100_BYTES_PER_SECOND = 67e12, 989e12, 3.35e12
+ON_TENSOR_CORES = ("lloyd", "count_words")
+MOST_DISAGREEMENT = {"paper": 5e-3, "appearance": 5e-3, "semantic": 2e-2}  # semantic's backbone is in 16 bits
 
 
 def seconds(function, device, repeats=7):
     return measure(function, device, repeats).median
+
+
+def masks_of(model, groups):
+    return model(groups).masks()
+
+
+def agreement(device, pairs):
+    """The mean absolute difference from the CPU's result for a pair of photos."""
+    pair = example_pair(200)[None]
+    for method, most in MOST_DISAGREEMENT.items():
+        results = (ct.CoSaliency(method).to(place)(pair) for place in ("cpu", device))
+        expected, found = ({"maps": one.maps, "presence": one.presence, "masks": one.masks()} for one in results)
+        gaps = {name: (found[name].cpu().float() - expected[name].float()).abs().mean().item() for name in found}
+        is_right = all(gap <= most for gap in gaps.values())
+        yield {"against the CPU": method, **{name: f"{gap:.0e}" for name, gap in gaps.items()}, "is_right": is_right}
 
 
 def throughput(device, pairs):
@@ -38,41 +58,28 @@ def throughput(device, pairs):
         yield {
             "method": method,
             "pairs_per_s": pairs / seconds(partial(model, batch), device),
-            "with_masks": pairs / seconds(lambda model=model: model(batch).masks(), device),
+            "with_masks": pairs / seconds(partial(masks_of, model, batch), device),
             "peak_GiB": peak_bytes(partial(model, batch), device) / 2**30,
             "one_pair_ms": seconds(partial(model, batch[:1]), device) * 1e3,
             "with_cuda_graph_ms": seconds(partial(replayed, batch[:1]), device) * 1e3,
         }
 
 
-class KernelCalls(TorchDispatchMode):
-    """Records the arguments that the pipeline really gives each kernel."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = {}
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "cosal":
-            self.calls[func, tuple(tuple(one.shape[1:]) for one in args[:2] if torch.is_tensor(one))] = args
-        return func(*args, **(kwargs or {}))
-
-
 def kernels(device, pairs):
-    with KernelCalls() as recorder:
-        ct.CoSaliency("paper")(scenes(min(pairs, 64), 2, 200).to(device)).masks()
-    for (operator, shape), arguments in recorder.calls.items():
-        name = operator.overloadpacket.__name__
-        kernel, torch_version = (
-            seconds(partial(call, *arguments), device) for call in (operator, getattr(plain, name))
-        )
-        _, operations, moved = cost(operator, arguments, {}, operator(*arguments))
-        floor = max(operations / H100_FLOPS, moved / H100_BYTES_PER_SECOND)
+    """A kernel's floor is the time for its arithmetic, or to move its inputs and outputs once, on an H100."""
+    for sample, call in zip(*(kernel_calls(scenes(count, 2, 200).to(device)) for count in (2, min(pairs, 64)))):
+        difference, outputs = sample.difference(), call.run()
+        flops = H100_TENSOR_FLOPS if call.name in ON_TENSOR_CORES else H100_FLOPS
+        arithmetic = operations_of(call.operator, call.arguments, {}, outputs) / flops
+        floor = max(arithmetic, bytes_of((call.arguments, outputs)) / H100_BYTES_PER_SECOND)
+        own, plain = (seconds(run, device, 3) for run in (call.run, call.run_plain))
         yield {
-            "kernel": f"{name} {shape}",
-            "ms": kernel * 1e3,
-            "speedup": torch_version / kernel,
-            "times_floor": kernel / floor,
+            "kernel": call.label,
+            "difference": f"{difference:.0e}",
+            "is_right": difference <= call.tolerance,
+            "ms": own * 1e3,
+            "speedup": plain / own,
+            "times_floor": own / floor,
         }
 
 
@@ -120,25 +127,31 @@ def loader(device, pairs):
         }
 
 
-def semantic(device, pairs):
-    model, images = ct.CoSaliency("semantic").to(device), scenes(max(1, pairs // 32), 8, 336).to(device)
-    count, floats = images.shape[0] * images.shape[1], images.flatten(0, 1) / 255
-    with torch.no_grad():
-        whole, backbone = (
-            seconds(partial(model, images), device),
-            seconds(partial(model.method.backbone, floats), device),
-        )
-    yield {"semantic": "groups of 8", "images_per_s": count / whole, "rest_over_backbone": whole / backbone - 1}
+def folder_job(device, pairs):
+    def run(root):
+        with tempfile.TemporaryDirectory() as output:
+            if cosal(["run", str(root), "-o", output, "--device", str(device)]):
+                raise RuntimeError("the job failed")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        count = write_mixed_tree(Path(scratch), 32 * pairs, (500, 375))
+        taken = measure(partial(run, scratch), device, 3, 1).median
+    yield {"cosal run": f"{count} JPEGs of 500x375, in groups of 2 to 16", "images_per_s": count / taken}
+
+
+def networks(device, pairs):
+    for name, model in ("semantic", ct.CoSaliency("semantic")), ('refine="sam"', ct.CoSaliency(refine="sam")):
+        model, images = model.to(device), scenes(max(1, pairs // 32), min(8, 2 * pairs), 448).to(device)
+        maps, masks = seconds(partial(model, images), device, 3), seconds(partial(masks_of, model, images), device, 3)
+        count = images.shape[:2].numel()
+        yield {"448x448": name, "images_per_s": count / maps, "with_masks": count / masks}
 
 
 def eager_and_compiled(device, pairs):
     batch = scenes(min(pairs, 64), 2, 200).to(device)
-    versions = {
-        name: getattr(plain, name) for name in dir(ops) if isinstance(getattr(ops, name), torch._ops.OpOverload)
-    }
     for method in WEIGHT_FREE:
         model = ct.CoSaliency(method).to(device)
-        with mock.patch.multiple(ops, **versions):
+        with mock.patch.multiple(ops, **ops.PLAIN_VERSIONS):
             eager = seconds(partial(model, batch), device)
         default, compiled = (
             seconds(partial(one, batch), device) for one in (model, torch.compile(model, fullgraph=True))
@@ -152,9 +165,11 @@ def eager_and_compiled(device, pairs):
 
 
 def main():
-    tables = {
-        table.__name__: table for table in (throughput, kernels, kmeans, groups, loader, semantic, eager_and_compiled)
-    }
+    checks, timings = (
+        (agreement, kernels),
+        (throughput, folder_job, networks, loader, groups, kmeans, eager_and_compiled),
+    )
+    tables = {table.__name__: table for table in (*checks, *timings)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--device", type=torch.device, default="cuda", help="cpu rehearses the script")
@@ -162,7 +177,9 @@ def main():
     arguments, failed = parser.parse_args(), False
     for name in arguments.tables:
         try:
-            print_table(tables[name](arguments.device, arguments.pairs))
+            rows = list(tables[name](arguments.device, arguments.pairs))
+            print_table(rows)
+            failed |= not all(row.get("is_right", True) for row in rows)
         except Exception:
             traceback.print_exc()
             failed = True

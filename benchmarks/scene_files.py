@@ -1,6 +1,7 @@
 """Inputs for timing."""
 
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 import torch
@@ -24,3 +25,16 @@ def write_tree(root, groups, count, side):
     for index in range(50, groups):
         shutil.copytree(root / f"0-{index % 50}", root / f"{index // 50}-{index % 50}")
     return root
+
+
+def write_mixed_tree(root, count, size):
+    """Groups of 2 to 16 JPEGs of `size`, until there are at least `count` -> how many there are."""
+    lengths, written = range(2, 17), 0
+    for index, (length, group) in enumerate(cycle(zip(lengths, scenes(len(lengths), max(lengths), min(size))))):
+        if written >= count:
+            break
+        (root / str(index)).mkdir()
+        for place, image in enumerate(group[:length].movedim(1, -1).numpy()):
+            Image.fromarray(image).resize(size).save(root / f"{index}/{place}.jpg", quality=90)
+        written += length
+    return written
