@@ -1,6 +1,6 @@
 """Transforms in the style of torchvision's v2. They take unnormalised images, and keep masks and boxes aligned."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 from cosal_torch.api import saliency
 from cosal_torch.common_object import CommonObject
+from cosal_torch.data.samples import label_of
 from cosal_torch.functional.saliency.crops import best_crops, whole_pixel_boxes
 from cosal_torch.io.images import read_image, read_pixels
 from cosal_torch.io.profiles import to_srgb
@@ -20,26 +21,53 @@ from cosal_torch.runtime.checks import check_choice, check_images, check_number
 from cosal_torch.runtime.devices import resolve_device
 
 
+def _parts(sample: Any) -> Iterable[Any]:
+    if isinstance(sample, Mapping):
+        return sample.values()
+    return sample if isinstance(sample, tuple | list) else ()
+
+
 def _leaves(sample: Any) -> list[Any]:
-    if isinstance(sample, Mapping | tuple | list):
-        return [leaf for part in (sample.values() if isinstance(sample, Mapping) else sample) for leaf in _leaves(part)]
-    return [sample]
+    return [leaf for part in _parts(sample) for leaf in _leaves(part)] or [sample]
 
 
-def _first_image(sample: Any) -> Tensor:
-    """As (3, H, W) or (B, 3, H, W): the first that is marked as an image, or else the first tensor shaped like one."""
+def _mapped(sample: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(sample, Mapping):
+        return {key: _mapped(part, change) for key, part in sample.items()}
+    if isinstance(sample, tuple | list):
+        parts = [_mapped(part, change) for part in sample]
+        return parts if isinstance(sample, list) else tuple(parts)
+    return change(sample)
+
+
+def _first_image(sample: Any) -> Any:
+    """The first that is marked as an image, or else the first tensor shaped like one."""
     parts = _leaves(sample)
     marked = [part for part in parts if isinstance(part, tv_tensors.Image | Image.Image)]
     images = marked or [part for part in parts if type(part) is Tensor and part.ndim >= 3]
     if not images:
         raise TypeError("the sample holds no PIL image, tv_tensors.Image or plain (C, H, W) tensor")
-    image = images[0]
+    return images[0]
+
+
+def _named_labels(sample: Any) -> Iterator[Tensor]:
+    """Those under a label's key, in dicts at any depth."""
+    if isinstance(sample, Mapping) and isinstance(labels := label_of(sample), Tensor):
+        yield labels
+    for part in _parts(sample):
+        yield from _named_labels(part)
+
+
+def _in_rgb(image: Image.Image | Tensor) -> Tensor:
+    """-> (3, H, W) or (B, 3, H, W) uint8."""
     if isinstance(image, Image.Image):
         image = image.copy()
         image.info = {key: value for key, value in image.info.items() if key in ("transparency", "icc_profile")}
         pixels = read_pixels(image)  # with no EXIF: the other transforms use the pixels as stored, and so must this
         return to_srgb(pixels.flattened(), pixels.profile)
-    return torch.stack([read_image(one) for one in image]) if image.ndim == 4 else read_image(image)
+    if image.ndim != 4:
+        return read_image(image)
+    return torch.stack([read_image(one) for one in image]) if len(image) else image.new_empty(0, 3, *image.shape[2:])
 
 
 class _SaliencyTransform(v2.Transform):
@@ -66,7 +94,7 @@ class AttachSaliency(_SaliencyTransform):
 
     def forward(self, *inputs: Any) -> Any:
         sample = inputs if len(inputs) > 1 else inputs[0]
-        image = _first_image(sample)
+        image = _in_rgb(_first_image(sample))
         attached = tv_tensors.Mask(self._maps(image).view(*image.shape[:-3], *image.shape[-2:]))
         if isinstance(sample, Mapping):
             return {**sample, "saliency": attached}
@@ -86,7 +114,7 @@ class SalientCrop(_SaliencyTransform):
         self.aspect, self.scale = aspect, scale
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
-        image = _first_image(flat_inputs)
+        image = _in_rgb(_first_image(flat_inputs))
         boxes = whole_pixel_boxes(best_crops(self._maps(image), self.aspect, scale=self.scale).boxes).tolist()
         windows = [(top, left, bottom - top, right - left) for left, top, right, bottom in boxes]
         return {"windows": windows, "is_batch": image.ndim == 4}
@@ -98,7 +126,7 @@ class SalientCrop(_SaliencyTransform):
         if not isinstance(inpt, Tensor) or inpt.ndim < 3 or len(inpt) != len(windows):
             raise ValueError("with a batch, only a stack of its images or masks can be cropped; crop boxes by sample")
         crops = [v2.functional.crop(one.as_subclass(Tensor), *window) for one, window in zip(inpt, windows)]
-        return _like(torch.stack(crops), inpt)
+        return _like(torch.stack(crops), inpt) if crops else inpt
 
 
 def _like(planes: Tensor, like: Tensor) -> Tensor:
@@ -110,6 +138,7 @@ class SaliencyMix(_SaliencyTransform):
 
     Call it as `mix(images, labels, *masks)` on (B, 3, H, W) images, (B,) classes or (B, classes) probabilities,
     and any (B, ..., H, W) masks. It returns them mixed, the labels as probabilities in proportion to area.
+    They may also come in nested dicts, with the labels under "label", "labels" or "target".
     Each box's share of the image is drawn from Beta(alpha, alpha).
     """
 
@@ -120,12 +149,16 @@ class SaliencyMix(_SaliencyTransform):
         self.num_classes, self.alpha = num_classes, alpha
 
     def forward(self, *inputs: Any) -> Any:
-        images, labels, *masks = inputs if len(inputs) > 1 else inputs[0]
+        sample = inputs if len(inputs) > 1 else inputs[0]
+        images, labels = _first_image(sample), next(_named_labels(sample), label_of(sample))
         check_images(images, "B")
+        if not isinstance(labels, Tensor):
+            raise TypeError('mixing needs a tensor of labels: after the images, or in a dict under "labels"')
+        planes = [part for part in _leaves(sample) if isinstance(part, Tensor) and part.ndim > 1 and part is not labels]
         batch, _, height, width = images.shape
         if labels.shape not in ((batch,), (batch, self.num_classes)):
             raise ValueError(f"labels must be ({batch},) or ({batch}, {self.num_classes}), got {tuple(labels.shape)}")
-        if any(mask.ndim < 3 or (len(mask), *mask.shape[-2:]) != (batch, height, width) for mask in masks):
+        if any(one.ndim < 3 or (len(one), *one.shape[-2:]) != (batch, height, width) for one in planes):
             raise ValueError(f"only masks of shape ({batch}, ..., {height}, {width}) can be mixed, not boxes")
 
         shares = torch.distributions.Beta(self.alpha, self.alpha).sample((batch,))
@@ -134,10 +167,11 @@ class SaliencyMix(_SaliencyTransform):
         y, x = torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
         pasted = (y >= top) & (y < bottom) & (x >= left) & (x < right)
 
-        def mix(planes: Tensor) -> Tensor:
-            mixed = torch.where(pasted.view(batch, *[1] * (planes.ndim - 3), height, width), planes.roll(1, 0), planes)
-            return _like(mixed, planes)
+        def paste(stack: Tensor) -> Tensor:
+            where = pasted.view(batch, *[1] * (stack.ndim - 3), height, width)
+            return _like(torch.where(where, stack.roll(1, 0), stack), stack)
 
-        labels = (F.one_hot(labels.long(), self.num_classes) if labels.ndim == 1 else labels).float()
+        classes = (F.one_hot(labels.long(), self.num_classes) if labels.ndim == 1 else labels).float()
         share = pasted.float().mean((1, 2))[:, None].to(labels.device)
-        return mix(images), labels.lerp(labels.roll(1, 0), share), *map(mix, masks)
+        mixed = {id(stack): paste(stack) for stack in planes} | {id(labels): classes.lerp(classes.roll(1, 0), share)}
+        return _mapped(sample, lambda part: mixed.get(id(part), part))

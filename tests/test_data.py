@@ -92,10 +92,11 @@ def test_an_ordinary_loaders_images_are_grouped_by_label(working, device, sample
     assert all(torch.equal(mask, expected[place]) for mask, place in zip(result.masks(), order, strict=True))
 
 
-def test_an_image_with_a_label_of_its_own_has_no_object(working):
-    with pytest.warns(UserWarning, match="label of their own"):
-        ((_, result),) = predict(ct.CoSaliency(), DataLoader(TensorDataset(working[1:4], torch.tensor([0, 0, 1])), 3))
-    assert [bool(mask.any()) for mask in result.masks()] == [True, True, False]
+def test_an_image_that_is_alone_in_its_batch_has_no_object(working):
+    for loader in DataLoader(TensorDataset(working[1:4], torch.tensor([0, 0, 1])), 3), DataLoader(working[1:4], 2):
+        with pytest.warns(UserWarning, match="alone with their label"):
+            found = [bool(mask.any()) for _, result in predict(ct.CoSaliency(), loader) for mask in result.masks()]
+        assert found == [True, True, False]
 
 
 def test_an_ordinary_loader_may_yield_groups_pairs_or_bare_images(working):

@@ -89,6 +89,23 @@ def test_mixing_pastes_each_donors_salient_box(working, device):
     assert new_salient[pasted].mean() > 1.3 * salient.mean()
 
 
+def test_mixing_takes_nested_dicts(working):
+    mix, labels, masks = SaliencyMix(5), torch.arange(5), tv_tensors.Mask(working[:, 0] > 128)
+    with torch.random.fork_rng(devices=[]):
+        expected = mix(working, labels, masks)
+    mixed = mix({"names": list("abcde"), "image": working, "target": {"labels": labels, "masks": masks}})
+    assert all(map(torch.equal, [mixed["image"], *mixed["target"].values()], expected))
+    assert mixed["names"] == list("abcde")
+    with pytest.raises(TypeError, match="needs a tensor of labels"):
+        mix({"image": working})
+
+
+def test_an_empty_batch_stays_empty(working):
+    images, maps = AttachSaliency()(working[:0])
+    assert maps.shape == SalientCrop()(images, maps)[1].shape == (0, 128, 128)
+    assert SaliencyMix(5)(images, torch.arange(0))[1].shape == (0, 5)
+
+
 def test_mixing_refuses_boxes(sample, working):
     with pytest.raises(ValueError, match="not boxes"):
         SaliencyMix(5)(working, torch.arange(5), sample["boxes"])

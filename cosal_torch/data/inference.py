@@ -49,7 +49,7 @@ def _predict_by_label(model: CoSaliency, images: Tensor, labels: list[Any]) -> R
         places[label].append(place)
     groups = [members for members in places.values() if len(members) > 1]
     if alone := len(places) - len(groups):
-        warnings.warn(f"{alone} images have a label of their own in their batch; ClassPairs avoids that", stacklevel=2)
+        warnings.warn(f"images alone with their label in a batch get no object: {alone}; use ClassPairs", stacklevel=2)
     images, shrunk = shrink_batch(images, model.method)
     order = torch.tensor([place for members in groups for place in members], dtype=torch.int64, device=shrunk.device)
     found = find_in_groups(model.method, shrunk[order], [len(members) for members in groups], shrunk.device)
@@ -74,10 +74,9 @@ def _predict_plain(model: Model, batch: Any) -> Result:
     if isinstance(labels, Tensor) and labels.shape == images.shape:  # a dataset of pairs
         return model(torch.stack([images, labels], 1)).flatten()
     labels = labels.tolist() if isinstance(labels, Tensor) and labels.ndim == 1 else labels
-    if not isinstance(labels, list | tuple) or len(labels) != len(images):
-        return model(images[None]).flatten()
+    is_labelled = isinstance(labels, list | tuple) and len(labels) == len(images)
     check_images(images, "B")
-    return _predict_by_label(model, images, list(labels))
+    return _predict_by_label(model, images, list(labels) if is_labelled else [None] * len(images))
 
 
 def predict(model: Model, loader: Iterable[Any]) -> Iterator[tuple[Any, Result]]:
