@@ -30,8 +30,8 @@ _LEAST_CORRELATION = 0.8
 
 def _likely_settings(now: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for method in registry.METHODS:
-        for options in now.get("options", []), []:
-            yield {"command": "run", "method": method, "options": options}
+        yield {"command": "run", "method": method, "options": now.get("options", [])}
+        yield {"command": "run", "method": method, "options": []}
     for method in registry.SINGLE_IMAGE_METHODS:
         yield {"command": "saliency", "method": method}
 
