@@ -1,2 +1,122 @@
-def discover_objects(*a):
-    return []
+"""Listing the distinct things that recur in a set of images.
+
+There are three kinds of lead: what the whole set shares, its other candidates, and images whose main objects are alike.
+Each is learnt in turn, and kept if it is then found where no earlier one was.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
+from torch import Tensor
+
+from cosal_torch.functional.matching.candidates import Whitening
+from cosal_torch.methods.interface import Groups, Method
+from cosal_torch.methods.roll import Roll
+from cosal_torch.methods.running import Learnt, choose_exemplars, find, learn
+from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
+from cosal_torch.methods.semantic.knowledge import mean_features
+from cosal_torch.methods.semantic.method import Semantic
+from cosal_torch.methods.semantic.ranking import group_mix, rank_candidates
+from cosal_torch.methods.stack import Seen
+
+POOL = 64
+"""The most images that things are discovered in. They are spread over the set."""
+
+_ALIKE = 0.6  # the mean cosine between the main objects of one cluster
+_SORTED_SHARE = 0.8  # if clusters hold this much of the pool, it is a mixture of subjects rather than one group
+_LEAST_PHOTOS = 1.5  # two, less what a faint resemblance takes from their votes
+_SAME_PLACE = 0.5  # IoU
+_LEAST_MERIT = 0.1
+_SPARE_LEADS = 3
+_COARSENESS = 4  # maps are compared at every fourth pixel
+
+
+class Lead(NamedTuple):
+    merit: float
+    """The F-measure that it is expected to have, over the whole pool."""
+    rows: Tensor
+    """The images of the pool to learn it from."""
+    seeds: Tensor | None = None
+
+
+def _spread(rows: Tensor, count: int) -> Tensor:
+    count = min(count, len(rows))
+    return rows[torch.arange(count, device=rows.device) * len(rows) // count]
+
+
+def _overlaps(masks: Tensor, other: Tensor) -> Tensor:
+    """IoU along the last axis."""
+    return (masks & other).sum(-1) / (masks | other).sum(-1).clamp(min=1)
+
+
+def _clusters(method: Semantic, description: SemanticDescription, shares: Tensor) -> list[Lead]:
+    main_objects = mean_features(to_peak(description.salience.sigmoid()), description.sight)[:, 0]
+    distances = F.pdist(F.normalize(main_objects, dim=1)).square() / 2  # one minus the cosine
+    labels = torch.from_numpy(fcluster(linkage(distances.cpu(), "average"), 1 - _ALIKE, "distance")).to(shares.device)
+    each_rows = [((labels == label) & (shares > 0)).nonzero()[:, 0] for label in labels.unique()]
+    return [
+        Lead(float(shares[rows].sum() / shares.sum()), _spread(rows, method.exemplars))
+        for rows in each_rows
+        if shares[rows].sum() >= _LEAST_PHOTOS
+    ]
+
+
+def _candidates(method: Semantic, pool: Seen, rows: Tensor) -> Iterator[Lead]:
+    """Best first, leaving out those that lie where a better one does."""
+    stack, description = pool.rows(rows)
+    groups = Groups.of([len(rows)], rows)
+    jury = Roll.of(stack, groups).jury(stack, groups.group)
+    whitening = Whitening.of(description.sight.patches.features, group_mix(groups, jury), groups.group)
+    candidates, merits = rank_candidates(method.head, description, whitening, groups, jury)
+    merits, masks = merits[0].sigmoid(), candidates.beliefs.flatten(0, 1).T > 0.5
+    while merits[best := int(merits.argmax())] >= _LEAST_MERIT:
+        yield Lead(float(merits[best]), rows, candidates.beliefs[..., best])
+        merits = merits * (_overlaps(masks, masks[best]) < _SAME_PLACE)
+        merits[best] = 0
+
+
+def _by_merit(leads: list[Lead]) -> list[Lead]:
+    return sorted(leads, key=lambda lead: lead.merit, reverse=True)
+
+
+def _places(method: Semantic, pool: Seen, learnt: Learnt) -> Tensor:
+    """(T, N) bool: where the thing is in each image."""
+    return find(method, pool, learnt).maps[:, ::_COARSENESS, ::_COARSENESS].flatten(1) > 0.5
+
+
+def _photos_anew(places: Tensor, earlier: list[Tensor], shares: Tensor) -> Tensor:
+    is_new = places.any(1)
+    for other in earlier:
+        is_new &= _overlaps(places, other) < _SAME_PLACE
+    return shares[is_new].sum()
+
+
+def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]:
+    """At most `count` things that `semantic` finds to recur in (T, 3, S, S) uint8 images, best first."""
+    method = cast(Semantic, method)
+    pool = Seen.by(method, choose_exemplars(images, POOL, method.device))
+    shares = Roll.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
+    if shares.sum() < _LEAST_PHOTOS:
+        return []
+    exemplars = _spread(shares.nonzero()[:, 0], method.exemplars)
+    clusters, candidates = _clusters(method, pool.description, shares), list(_candidates(method, pool, exemplars))
+    # The subjects of a mixture are distinct even where one would pass for another, as two breeds of dog do.
+    is_mixture = sum(lead.merit for lead in clusters) >= _SORTED_SHARE
+    subjects = _by_merit(clusters) if is_mixture else [Lead(1.0, exemplars)]
+    leads = subjects + _by_merit(candidates if is_mixture else candidates + clusters)
+
+    objects: list[Learnt] = []
+    taken: list[Tensor] = []
+    for rank, lead in enumerate(leads[: _SPARE_LEADS * count + 1]):
+        learnt, _ = learn(method, pool.rows(lead.rows), [len(lead.rows)], seeds=lead.seeds)
+        places = _places(method, pool, learnt)
+        anew = _photos_anew(places, [] if rank < len(subjects) else taken, shares)
+        if anew >= max(_LEAST_PHOTOS, float(shares[places.any(1)].sum()) / 2):
+            objects.append(learnt)
+            taken.append(places)
+        if len(objects) == count:
+            break
+    return objects

@@ -8,7 +8,7 @@ from cosal_torch.methods.semantic.description import SemanticDescription
 from cosal_torch.methods.semantic.growing import first_knowledge, grow, revised
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge
 from cosal_torch.methods.semantic.networks import Head
-from cosal_torch.methods.semantic.ranking import best_beliefs, find_candidates, group_mix, ranking_cues
+from cosal_torch.methods.semantic.ranking import best_beliefs, group_mix, rank_candidates
 
 ROUNDS = 2
 
@@ -23,13 +23,11 @@ def learn_object(
     rounds: int = ROUNDS,
 ) -> SemanticKnowledge:
     """From (E, P) `seeds` if they are given, or else from the prompts, or else from the best candidate."""
-    patches = exemplars.sight.patches
-    whitening = Whitening.of(patches.features, group_mix(groups, jury), groups.group)
+    whitening = Whitening.of(exemplars.sight.patches.features, group_mix(groups, jury), groups.group)
     if seeds is None and exemplars.hints is not None:
         seeds = exemplars.hints.seeds()
     elif seeds is None:
-        candidates = find_candidates(patches, whitening, groups, jury)
-        merits = head.ranker(ranking_cues(candidates, groups, jury), candidates.prototypes, exemplars.is_default)
+        candidates, merits = rank_candidates(head, exemplars, whitening, groups, jury)
         seeds, merit = best_beliefs(candidates, merits, groups.group), merits.amax(1)
     knowledge = first_knowledge(exemplars, seeds, merit, whitening, groups, jury)
     for _ in range(rounds):

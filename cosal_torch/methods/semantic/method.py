@@ -69,10 +69,8 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
         return Sight.of(images, *in_chunks(self._extract, [images], images.device, cost))
 
     def describe(self, images: Tensor, marks: Tensor | None) -> SemanticDescription:
-        if (
-            self.head.ranker.traits.weight.dtype != torch.float32
-        ):  # its weights are stored in half, so this loses nothing
-            self.head.float()
+        if self.head.ranker.traits.weight.dtype != torch.float32:
+            self.head.float()  # its weights are stored in half precision, so a caller's `.half()` lost nothing
         sight = self.see(images)
         return SemanticDescription(
             sight=sight,

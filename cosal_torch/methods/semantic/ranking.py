@@ -7,6 +7,8 @@ from torch import Tensor
 from cosal_torch.functional.matching.candidates import CANDIDATES, Candidates, Whitening, list_candidates
 from cosal_torch.functional.matching.patches import PARTS, Patches, cluster
 from cosal_torch.methods.interface import Groups, Jury
+from cosal_torch.methods.semantic.description import SemanticDescription
+from cosal_torch.methods.semantic.networks import Head
 
 _TEMPERATURE = 0.3  # in log odds: candidates that rank this close share the choice
 
@@ -35,6 +37,14 @@ def ranking_cues(candidates: Candidates, groups: Groups, jury: Jury) -> Tensor:
     relative = (summary - summary.mean(1, keepdim=True)) / (summary.std(1, keepdim=True) + 0.01)
     smallness = 3 / jury.shares.sum(1).clamp(min=1)
     return torch.cat([summary, relative, smallness[:, None, None].expand(-1, CANDIDATES, 1)], 2)
+
+
+def rank_candidates(
+    head: Head, exemplars: SemanticDescription, whitening: Whitening, groups: Groups, jury: Jury
+) -> tuple[Candidates, Tensor]:
+    """-> the candidates, and their (G, C) log odds of being the common object."""
+    candidates = find_candidates(exemplars.sight.patches, whitening, groups, jury)
+    return candidates, head.ranker(ranking_cues(candidates, groups, jury), candidates.prototypes, exemplars.is_default)
 
 
 def best_beliefs(candidates: Candidates, merits: Tensor, group: Tensor) -> Tensor:
