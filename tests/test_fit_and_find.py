@@ -1,6 +1,7 @@
-"""`cosal fit` and `cosal find`, and prompts on the command line."""
+"""`cosal fit`, `find` and `discover`, and prompts on the command line."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -80,6 +81,37 @@ def test_find_says_why_a_file_is_no_object(tree, tmp_path, capsys, name, cause):
     assert cosal("find", tree / name, tree, "-o", tmp_path / "out") == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def sections(out):
+    """Each heading of the page, with the pictures below it."""
+    parts = re.split("<h2>(.*)</h2>", (out / "report.html").read_text())[1:]
+    return {heading: sorted(re.findall('src="(.*?)"', text)) for heading, text in zip(parts[::2], parts[1::2])}
+
+
+def test_discover_shows_and_saves_each_thing(tree, truths, tmp_path):
+    out, job = tmp_path / "out", ("discover", tree, "--set", "size=224", "--count", 2)
+    Image.new("RGB", (40, 30), "grey").save(tree / "blank.png")
+    assert cosal(*job, "-o", out) == 0
+    assert [row["object"] for row in index_rows(out).values()] == ["", "1", "1", "1", "2", "2"]
+    assert sections(out) == {
+        "object-1.safetensors, in 3 images": [f"object-1/cup/{name}.png" for name in ("launch", "lawn", "wall")],
+        "object-2.safetensors, in 2 images": [f"object-2/kitten/{name}.png" for name in ("gravel", "lawn")],
+        "In none of them": ["thumbnails/blank.png"],
+    }
+    assert all((out / name).is_file() for names in sections(out).values() for name in names)
+    found = ct.CommonObject.load(out / "object-2.safetensors").find([tree / "kitten/lawn.jpg"])
+    assert iou(found.masks()[0], truths[4]) > 0.85
+
+
+def test_discover_says_when_nothing_recurs_and_still_names_bad_files(tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    for colour in "red", "blue":
+        Image.new("RGB", (40, 30), colour).save(tmp_path / f"{colour}.png")
+    assert cosal("discover", tmp_path, "--set", "size=224", "-o", tmp_path / "out") == 1
+    assert [row["status"] for row in index_rows(tmp_path / "out").values()] == ["ok", "failed: the file is empty", "ok"]
+    assert "Nothing recurs" in (tmp_path / "out/report.html").read_text()
+    assert not list(tmp_path.rglob("*.safetensors"))
 
 
 def disc(x, y, radius):

@@ -24,6 +24,7 @@ from cosal_torch.methods.interface import Method
 from cosal_torch.methods.running import Learnt, find_in_groups, find_in_stream
 from cosal_torch.outputs import index
 from cosal_torch.outputs.drawing import Painter
+from cosal_torch.outputs.folder import THUMBNAILS
 from cosal_torch.outputs.index import Row
 from cosal_torch.prompt import Prompt
 from cosal_torch.result import Result
@@ -111,19 +112,29 @@ class FindObject(Analysis):
         return _Masks.of(group.search(method, self._learnt))
 
 
+def _row_of_likeliest(each: Sequence[Finding]) -> Row:
+    """From one image's finding of each object."""
+    if not each:
+        return {}
+    presence = [float(one.row["presence"]) for one in each]
+    best = presence.index(max(presence))
+    row = each[best].row | {"object": str(best + 1) if presence[best] > 0.5 else ""}
+    return row | {f"presence-{number}": one.row["presence"] for number, one in enumerate(each, 1)}
+
+
 @dataclass
 class _Discoveries(Started):
-    kinds: list[str]
-    found: list[_Masks]
+    batch: Batch
+    found: dict[str, _Masks]
+    """By the kind of picture that shows each object."""
 
     def collect(self) -> list[Finding]:
         findings = []
-        for each in zip(*(one.collect() for one in self.found)):
-            presence = [float(one.pictures.presence) for one in each]
-            best = presence.index(max(presence))
-            row = each[best].row | {"object": str(best + 1) if presence[best] > 0.5 else ""}
-            row |= {f"presence-{number}": one.row["presence"] for number, one in enumerate(each, 1)}
-            findings.append(Finding(row, each[0].pictures, dict(zip(self.kinds, (one.pictures for one in each)))))
+        each_object = (one.collect() for one in self.found.values())
+        for original, image, *each in zip(self.batch.originals, self.batch.images.cpu(), *each_object):
+            unmarked = Pictures(original, image, saliency=torch.zeros(1, 1))
+            by_kind = {kind: one.pictures for kind, one in zip(self.found, each)}
+            findings.append(Finding(_row_of_likeliest(each), unmarked, by_kind | {THUMBNAILS: unmarked}))
         return findings
 
 
@@ -132,14 +143,16 @@ class FindEach(Analysis):
 
     def __init__(self, settings: dict[str, Any], method: Method, objects: Sequence[Learnt]) -> None:
         numbers = range(1, len(objects) + 1)
-        super().__init__({f"object-{number}": pictures.thumbnail for number in numbers}, settings)
+        self.object_kinds = [f"object-{number}" for number in numbers]
+        super().__init__(dict.fromkeys([THUMBNAILS, *self.object_kinds], pictures.thumbnail), settings)
         self.columns = (*index.MASK_COLUMNS, "object", *(f"presence-{number}" for number in numbers))
         self.size, self.cost, self._method, self._objects = method.size, method.cost, method, objects
 
     def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:
         method, group = self._method, Group(batch.images, batch.originals)
-        each = find_in_stream(method, batch.images, self._objects, method.device)
-        return _Discoveries(list(self.painters), [_Masks.of(group.result(method, findings)) for findings in each])
+        each = find_in_stream(method, batch.images, self._objects, method.device) if self._objects else []
+        found = (_Masks.of(group.result(method, findings)) for findings in each)
+        return _Discoveries(batch, dict(zip(self.object_kinds, found)))
 
 
 def _pictures(batch: Batch, maps: Tensor, masks: Tensor) -> list[Pictures]:

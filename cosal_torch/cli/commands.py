@@ -29,7 +29,7 @@ from cosal_torch.methods.interface import Method
 from cosal_torch.methods.semantic.discovery import discover_objects
 from cosal_torch.outputs import report
 from cosal_torch.outputs.drawing import ANNOTATED, Painter, painters
-from cosal_torch.outputs.folder import PHOTOS
+from cosal_torch.outputs.folder import PHOTOS, THUMBNAILS
 from cosal_torch.outputs.index import Row
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import ForeignFileError, fingerprint, stamp
@@ -63,7 +63,7 @@ def _settings(arguments: Namespace, **more: Any) -> dict[str, Any]:
 
 
 def _with_thumbnails(arguments: Namespace, chosen: dict[str, Painter]) -> dict[str, Painter]:
-    return chosen | {"thumbnails": pictures.thumbnail} if arguments.report else chosen
+    return chosen | {THUMBNAILS: pictures.thumbnail} if arguments.report else chosen
 
 
 def _mask_painters(arguments: Namespace) -> dict[str, Painter]:
@@ -157,7 +157,7 @@ def discover(arguments: Namespace, job: FolderJob) -> int:
     )
 
     def conclude(row_of: Callable[[Entry], Row]) -> None:
-        report.write_discoveries(job.outputs.root, list(analysis.painters), job.entries, row_of)
+        report.write_discoveries(job.outputs.root, analysis.object_kinds, job.entries, row_of)
         for path, learnt in zip(paths, objects):
             CommonObject(method, learnt).save(path)
         print(f"cosal: things that recur: {len(objects)}; see {job.outputs.root / report.NAME}", file=sys.stderr)

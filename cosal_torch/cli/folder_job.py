@@ -110,9 +110,7 @@ class FolderJob:
             units = plan_groups(groups, self._prompts, staff.batch_images, *self.rank)
         else:
             units = plan_singles(groups, staff.batch_images, *self.rank)
-        if not analysis.painters:
-            job.tally.counts[Fate.UP_TO_DATE] += sum(len(task.entries) for unit in units for task in unit.tasks)
-        elif tasks := job.pending(units):
+        if tasks := job.pending(units):
             # Beside a GPU each thread draws its own picture, and a team of threads for each would only contend.
             with _torch_threads(1 if self.device.type == "cuda" else own_cores()):
                 job.run(tasks, self.device, staff, show_progress=self.rank.number == 0 and sys.stderr.isatty())
@@ -125,7 +123,7 @@ class FolderJob:
 
         def row_of(entry: Entry) -> Row:
             status = statuses.get(entry.name, "ok")
-            record = self.outputs.record(kinds[0], entry) if status == "ok" and kinds else None
+            record = self.outputs.record(kinds[0], entry) if status == "ok" else None
             return {"file": entry.name, "status": status, **(record.row if record else {})}
 
         rows = ({"group": group.name, **row_of(entry)} for group in self.groups for entry in group.entries)

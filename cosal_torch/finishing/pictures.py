@@ -160,10 +160,11 @@ def _thumbnail_size(size: Size) -> Size:
 
 
 def thumbnail(pictures: Pictures) -> Tensor:
-    """A small overlay, in sRGB."""
-    assert pictures.shape is not None
+    """A small overlay in sRGB, or without a mask the small photo."""
     size, original = _thumbnail_size(pictures.original.size), pictures.original
     square = original.read_shrunk(_THUMBNAIL_SIDE).to(pictures.image.device) if original.source else pictures.image
     small = to_uint8(resize(square[None] / 255, size))
+    if pictures.shape is None:
+        return small[0]
     rules = outline_rules(pictures.shape.mask[None], pictures.shape.guide[None])
     return _outlined(small[0], draw_outlines(rules, small)[0])

@@ -21,7 +21,9 @@ from cosal_torch.registry import PICTURES
 PHOTOS = "images"
 """The kind that holds copies of the inputs, under the name that YOLO's trainers look for."""
 
-_KIND_NAMES = re.compile("|".join([*PICTURES, "crops", "thumbnails", PHOTOS, r"object-\d+"]))
+THUMBNAILS = "thumbnails"
+
+_KIND_NAMES = re.compile("|".join([*PICTURES, "crops", THUMBNAILS, PHOTOS, r"object-\d+"]))
 _LOCK = ".cosal.lock"
 
 

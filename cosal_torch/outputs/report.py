@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from cosal_torch.io.files import written_atomically
+from cosal_torch.outputs.folder import THUMBNAILS
 from cosal_torch.outputs.index import Row
 from cosal_torch.outputs.names import Entry, Folder
 
@@ -90,7 +91,7 @@ def write_report(folder: Path, groups: Sequence[Folder], row_of: Callable[[Entry
             return _Card(section, entry, row["status"], is_doubtful=True)
         scores = {name: row[name] for name in ("confidence", "presence") if name in row}
         note = ", ".join(f"{name} {score}" for name, score in scores.items())
-        return _Card(section, entry, note, any(float(one) < 0.5 for one in scores.values()), "thumbnails", linked_kind)
+        return _Card(section, entry, note, any(float(one) < 0.5 for one in scores.values()), THUMBNAILS, linked_kind)
 
     ranked = [(sorted((_confidence(row_of(entry)), entry) for entry in group.entries), group.name) for group in groups]
     ranked.sort(key=lambda group: group[0][0][0])
@@ -118,7 +119,9 @@ def write_discoveries(
             section = f"{kind}.safetensors, in {len(found):,} images"
             for present, entry in sorted(found, key=lambda holder: -holder[0]):
                 yield _Card(section, entry, f"presence {present:.3f}", shown=kind, linked=kind)
-        yield from (_Card("In none of them", entry, note, is_doubtful=bool(note)) for entry, note in rest)
+        for entry, fault in rest:
+            shown = "" if fault else THUMBNAILS
+            yield _Card("In none of them" if kinds else "The images", entry, fault, bool(fault), shown, shown)
 
     introduction = _DISCOVERIES if kinds else "Nothing recurs in these images."
     _write_pages(folder, introduction, cards(), sum(map(len, holders)) + len(rest))
