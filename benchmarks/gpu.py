@@ -101,7 +101,7 @@ def kmeans(device, pairs):
 
 def groups(device, pairs):
     for method in WEIGHT_FREE:
-        for count in 10, 100, 1000:
+        for count in (count for count in (10, 100, 1000) if count <= max(10, 4 * pairs)):
             call = partial(ct.cosaliency, scenes(1, count, 128)[0], method, device)
             row = {"ms_per_image": seconds(call, device, 3) / count * 1e3, "peak_GiB": peak_bytes(call, device) / 2**30}
             yield {"method": method, "images": count, **row}
@@ -173,7 +173,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--device", type=torch.device, default="cuda", help="cpu rehearses the script")
-    parser.add_argument("--pairs", type=int, default=256)
+    parser.add_argument("--pairs", type=int, default=256, help="in a batch; every table scales with it")
     arguments, failed = parser.parse_args(), False
     for name in arguments.tables:
         try:
