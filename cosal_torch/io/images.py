@@ -18,6 +18,7 @@ Source = FilePath | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]
 
 _BACKDROP = 128  # shows through transparency; white or black would swallow objects of that colour
+_STRIP_PIXELS = 1 << 17
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -99,6 +100,16 @@ def _deep_grey(image: Image.Image) -> np.ndarray:
     return grey.astype(np.uint16)[..., None]
 
 
+def _as_array(image: Image.Image) -> np.ndarray:
+    """`np.array`, a strip at a time: on the whole of a photo it makes three full-size copies."""
+    array = np.empty((image.height, image.width, len(image.getbands())), np.float32 if image.mode == "F" else np.uint8)
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = array[top : top + rows]
+        strip[:] = np.atleast_3d(image.crop((0, top, image.width, top + len(strip))))
+    return array
+
+
 def _from_pil(image: Image.Image) -> Pixels:
     check_pixel_count(image.height, image.width)
     check_samples(image)
@@ -117,7 +128,7 @@ def _from_pil(image: Image.Image) -> Pixels:
     image = upright(image)
     mode = "F" if image.mode == "F" else "RGBA" if image.has_transparency_data else "RGB"
     image = cmyk_to_srgb(image) if image.mode == "CMYK" else image if image.mode == mode else image.convert(mode)
-    return Pixels(_in_8_bits(array_channels(np.array(image))), profile)
+    return Pixels(_in_8_bits(array_channels(_as_array(image))), profile)
 
 
 def _in_8_bits(channels: Tensor) -> Tensor:
