@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cosal_torch as ct
 from cosal_torch import ops
+from cosal_torch.functional.regions import description, pyramid
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime import cuda_graphs
 from support import EXAMPLES, WEIGHT_FREE, cosal, gap, pixels
@@ -44,7 +46,9 @@ def through_kernels():
         yield launches
 
 
-def test_a_folder_job_runs_every_kernel_and_gives_the_plain_masks(tmp_path):
+def test_a_folder_job_runs_every_kernel_and_gives_the_plain_masks(tmp_path, monkeypatch):
+    for module in description, pyramid:  # the interpreter takes longer for each step of SLIC than for any other kernel
+        monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
     options = {"appearance": [], "paper": ["--set=words=16", "--set=patch_words=16", "--set=regions=1,10,30"]}
 
     def masks_of_jobs(out, device):
