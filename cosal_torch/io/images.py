@@ -106,7 +106,7 @@ def _as_array(image: Image.Image) -> np.ndarray:
     rows = max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, rows):
         strip = array[top : top + rows]
-        strip[:] = np.atleast_3d(image.crop((0, top, image.width, top + len(strip))))
+        strip[:] = np.asarray(image.crop((0, top, image.width, top + len(strip)))).reshape(strip.shape)
     return array
 
 
