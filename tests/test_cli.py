@@ -19,7 +19,7 @@ from cosal_torch.functional import mask_boxes
 from cosal_torch.io.labels import read_mask
 from cosal_torch.io.originals import Original
 from cosal_torch.outputs import report
-from support import WEIGHT_FREE, change_times, contents, cosal, gap, hwc, index_rows, pixels, rewritten
+from support import WEIGHT_FREE, change_times, contents, cosal, gap, hwc, index_rows, iou, pixels, rewritten
 
 COMMAND = [sys.executable, "-m", "cosal_torch"]
 
@@ -71,6 +71,15 @@ def test_the_readmes_command_finds_the_true_boxes(tree, truths, tmp_path):
     assert cosal("run", tree / "cup", "-o", tmp_path / "out", "--save", "maps,cutouts") == 0
     boxes = np.array([row["box"].split() for row in index_rows(tmp_path / "out").values()], int)
     assert np.abs(boxes - [mask_boxes(truth).tolist() for truth in truths[:3]]).max() <= 5
+
+
+def test_refining_redraws_a_finished_jobs_masks_as_the_function_does(tree, truths, tmp_path):
+    job = tmp_path / "out", "run", tree / "kitten", "--save", "masks"
+    assert rewritten(*job) == rewritten(*job, "--refine", "sam") == {"masks/gravel.png", "masks/lawn.png"}
+    expected = ct.cosaliency(sorted((tree / "kitten").iterdir()), refine="sam").masks()[1]
+    mask = read_mask(tmp_path / "out/masks/lawn.png")
+    assert iou(mask, expected) > 0.9999
+    assert iou(mask, truths[4]) > 0.95
 
 
 def test_a_crop_is_the_box_in_the_index(tree, tmp_path):
