@@ -18,6 +18,7 @@ from cosal_torch.io.labels import read_mask
 from cosal_torch.prompt import Prompt
 
 GROUP_SETS = ("imagepair", "icoseg", "msrc", "pascal", "coco", "davis")
+REFINED_SETS = ("icoseg", "pascal", "coco", "davis")
 
 
 class Example(NamedTuple):

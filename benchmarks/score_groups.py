@@ -13,7 +13,7 @@ from cosal_torch.io.folders import image_folders
 from cosal_torch.result import Result
 from episodes import texture
 from folds import FOLDS, class_of, fold_of
-from labelled import GROUP_SETS, flips, load_named_groups
+from labelled import GROUP_SETS, REFINED_SETS, flips, load_named_groups
 from scoring import CPU, HEADLINE, boundary_f, box_iou, figures, flat, images_of, iou, is_speckled, mean
 
 
@@ -113,7 +113,7 @@ def true_instances(data):
 
 
 def refinement(data, methods):
-    for name in "icoseg", "pascal", "coco", "davis":
+    for name in REFINED_SETS:
         groups = load_named_groups(data, name)
         truths = [one.mask for one in flat(groups.values())]
         refined = [methods(group, images_of(examples), refine="sam") for group, examples in groups.items()]

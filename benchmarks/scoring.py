@@ -9,7 +9,7 @@ import torchvision
 from scipy import ndimage
 
 from cosal_torch import metrics
-from cosal_torch.finishing.refiners import choose_refiner
+from cosal_torch.finishing.refiners import choose_refiner, load_refiner
 from cosal_torch.functional import mask_boxes
 from cosal_torch.group import Group
 from cosal_torch.io.originals import hold_images
@@ -42,8 +42,14 @@ class CrossValidated:
 
     @in_float32
     def __call__(self, group, images, prompts=None, refine=None):
-        method = self.for_group(group)
-        return Group.read(hold_images(images), method, prompts, choose_refiner(refine, None, CPU)).find(method)
+        method, refiner = self.for_group(group), choose_refiner(refine, None, CPU)
+        if refiner and self._fits:
+            fusion = safetensors.torch.load_file(self._fits / f"fusion-{fold_of(group)}.safetensors")
+            load_refiner(refiner, CPU).fusion.load_state_dict(fusion)
+        result = Group.read(hold_images(images), method, prompts, refiner).find(method)
+        if refiner:
+            result.shapes  # noqa: B018 - made now, before another fold's fit is loaded
+        return result
 
 
 def flat(groups):

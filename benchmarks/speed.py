@@ -33,8 +33,8 @@ from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
 from cosal_torch.cli import main as cosal
-from cosal_torch.finishing import sam
 from cosal_torch.finishing.refiners import load_refiner
+from cosal_torch.finishing.refining import sam
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
@@ -186,7 +186,7 @@ def refining(trial):
     count = 4
     images = trial.group(count, sam.SIDE)
     plain, refined = ct.CoSaliency(), ct.CoSaliency(refine="sam")
-    encoder = load_refiner(refined.refiner, CPU)
+    encoder = load_refiner(refined.refiner, CPU).sam
     calls = {
         "plain": lambda: plain(images).masks(),
         "refined": lambda: refined(images).masks(),

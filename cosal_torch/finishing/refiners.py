@@ -2,23 +2,18 @@
 
 import os
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import torch
 
+from cosal_torch.finishing.refining.refiner import Refiner
 from cosal_torch.registry import REFINERS
 from cosal_torch.runtime.checks import check_choice
 
-if TYPE_CHECKING:
-    from cosal_torch.finishing.sam import Sam
-
 
 @lru_cache(maxsize=2)
-def load_refiner(name: str, device: torch.device) -> "Sam":
-    from cosal_torch.finishing.sam import Sam
-
+def load_refiner(name: str, device: torch.device) -> Refiner:
     with torch.inference_mode(False):
-        return Sam(name, device)
+        return Refiner(name, device)
 
 
 def choose_refiner(refine: str | None, refiner: str | os.PathLike[str] | None, device: torch.device) -> str | None:

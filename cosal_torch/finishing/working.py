@@ -10,12 +10,15 @@ from torch import Tensor
 
 from cosal_torch.finishing.confidence import mask_confidence
 from cosal_torch.finishing.masks import make_masks
+from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.io.originals import Original
 from cosal_torch.methods import METHODS
 from cosal_torch.methods.interface import MapStyle
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
+
+_MASK_SAY, _NEARLY_SURE = 0.7, 0.9
 
 
 class Shapes(NamedTuple):
@@ -59,13 +62,16 @@ class Working:
         (images, maps), masks = self._flat(), self.masks(device).flatten(0, -3)
         if self.refiner is None or not len(masks):
             return Shapes(masks, images, None)
-        from cosal_torch.finishing.refining import refine_in_chunks
 
         def read(index: int, side: int) -> Tensor:
             original = originals[index]
             return original.read_shrunk(side) if original.source else resize_images(images[index, None], side)[0]
 
-        owners, guides = refine_in_chunks(self.refiner, masks, maps, read, device)
+        # A map that needs a cut to become a mask is no probability, so there the mask has the larger say.
+        beliefs = (
+            maps if self.follows_edges else maps.lerp(masks.float(), _MASK_SAY).clamp_(max=_NEARLY_SURE) * (maps > 0)
+        )
+        owners, guides = load_refiner(self.refiner, device).refine_all(read, masks, beliefs)
         return Shapes(owners > 0, guides, owners)
 
     @in_float32

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from torch import Tensor
 
 from cosal_torch.functional.matching.candidates import Whitening
@@ -25,10 +25,12 @@ from cosal_torch.methods.stack import Seen
 POOL = 64
 """The most images that things are discovered in. They are spread over the set."""
 
-_ALIKE = 0.6  # the mean cosine between the main objects of one cluster
+_ALIKE, _VERY_ALIKE = 0.6, 0.78  # mean cosines between the main objects of one cluster
+_LEAST_TIGHT, _TIGHTER = 3, 1.5  # the images of a tight branch, and how much closer they are than two such branches
 _SORTED_SHARE = 0.8  # if clusters hold this much of the pool, it is a mixture of subjects rather than one group
 _LEAST_PHOTOS = 1.5  # two, less what a faint resemblance takes from their votes
-_SAME_PLACE = 0.5  # IoU
+_COPY_SHARE = 0.5
+_SAME_CANDIDATE, _SAME_PLACE = 0.5, 0.75  # IoU
 _LEAST_MERIT = 0.1
 _SPARE_LEADS = 3
 _COARSENESS = 4  # maps are compared at every fourth pixel
@@ -52,15 +54,30 @@ def _overlaps(masks: Tensor, other: Tensor) -> Tensor:
     return (masks & other).sum(-1) / (masks | other).sum(-1).clamp(min=1)
 
 
+def _recurs(shares: Tensor) -> bool:
+    """It takes two photos, or three near-copies, since products on one backdrop can pass for those."""
+    return bool((shares.clamp(min=_COPY_SHARE) * (shares > 0)).sum() >= _LEAST_PHOTOS)
+
+
+def _subjects(node: ClusterNode) -> Iterator[list[int]]:
+    """Cut a tree of images where its branches are unlike, or much less alike than each is within itself."""
+    branches = [] if node.is_leaf() else [node.left, node.right]
+    are_tight = all(one.count >= _LEAST_TIGHT and one.dist * _TIGHTER < node.dist for one in branches)
+    if node.dist <= 1 - (_VERY_ALIKE if are_tight else _ALIKE):
+        yield node.pre_order()
+    else:
+        for branch in branches:
+            yield from _subjects(branch)
+
+
 def _clusters(method: Semantic, description: SemanticDescription, shares: Tensor) -> list[Lead]:
-    main_objects = mean_features(to_peak(description.salience.sigmoid()), description.sight)[:, 0]
+    shown = shares.nonzero()[:, 0]
+    main_objects = mean_features(to_peak(description.salience.sigmoid()), description.sight)[shown, 0]
     distances = F.pdist(F.normalize(main_objects, dim=1)).square() / 2  # one minus the cosine
-    labels = torch.from_numpy(fcluster(linkage(distances.cpu(), "average"), 1 - _ALIKE, "distance")).to(shares.device)
-    each_rows = [((labels == label) & (shares > 0)).nonzero()[:, 0] for label in labels.unique()]
     return [
         Lead(float(shares[rows].sum() / shares.sum()), _spread(rows, method.exemplars))
-        for rows in each_rows
-        if shares[rows].sum() >= _LEAST_PHOTOS
+        for places in _subjects(to_tree(linkage(distances.cpu(), "average")))
+        if _recurs(shares[rows := shown[sorted(places)]])
     ]
 
 
@@ -74,7 +91,7 @@ def _candidates(method: Semantic, pool: Seen, rows: Tensor) -> Iterator[Lead]:
     merits, masks = merits[0].sigmoid(), candidates.beliefs.flatten(0, 1).T > 0.5
     while merits[best := int(merits.argmax())] >= _LEAST_MERIT:
         yield Lead(float(merits[best]), rows, candidates.beliefs[..., best])
-        merits = merits * (_overlaps(masks, masks[best]) < _SAME_PLACE)
+        merits = merits * (_overlaps(masks, masks[best]) < _SAME_CANDIDATE)
         merits[best] = 0
 
 
@@ -87,11 +104,12 @@ def _places(method: Semantic, pool: Seen, learnt: Learnt) -> Tensor:
     return find(method, pool, learnt).maps[:, ::_COARSENESS, ::_COARSENESS].flatten(1) > 0.5
 
 
-def _photos_anew(places: Tensor, earlier: list[Tensor], shares: Tensor) -> Tensor:
+def _is_new(places: Tensor, earlier: list[Tensor], shares: Tensor) -> bool:
+    """Whether it recurs, and mostly where no earlier thing is."""
     is_new = places.any(1)
     for other in earlier:
         is_new &= _overlaps(places, other) < _SAME_PLACE
-    return shares[is_new].sum()
+    return _recurs(shares[is_new]) and bool(shares[is_new].sum() >= shares[places.any(1)].sum() / 2)
 
 
 def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]:
@@ -99,22 +117,24 @@ def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]
     method = cast(Semantic, method)
     pool = Seen.by(method, choose_exemplars(images, POOL, method.device))
     shares = Roll.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
-    if shares.sum() < _LEAST_PHOTOS:
+    if not _recurs(shares):
         return []
     exemplars = _spread(shares.nonzero()[:, 0], method.exemplars)
     clusters, candidates = _clusters(method, pool.description, shares), list(_candidates(method, pool, exemplars))
     # The subjects of a mixture are distinct even where one would pass for another, as two breeds of dog do.
-    is_mixture = sum(lead.merit for lead in clusters) >= _SORTED_SHARE
+    firm = [lead for lead in clusters if len(lead.rows) >= _LEAST_TIGHT]
+    is_mixture = len(firm) > 1 and sum(lead.merit for lead in firm) >= _SORTED_SHARE
     subjects = _by_merit(clusters) if is_mixture else [Lead(1.0, exemplars)]
     leads = subjects + _by_merit(candidates if is_mixture else candidates + clusters)
 
     objects: list[Learnt] = []
     taken: list[Tensor] = []
     for rank, lead in enumerate(leads[: _SPARE_LEADS * count + 1]):
-        learnt, _ = learn(method, pool.rows(lead.rows), [len(lead.rows)], seeds=lead.seeds)
+        # Rounds of revision would draw every candidate to the same object.
+        options = {} if lead.seeds is None else {"seeds": lead.seeds, "rounds": 0}
+        learnt, _ = learn(method, pool.rows(lead.rows), [len(lead.rows)], **options)
         places = _places(method, pool, learnt)
-        anew = _photos_anew(places, [] if rank < len(subjects) else taken, shares)
-        if anew >= max(_LEAST_PHOTOS, float(shares[places.any(1)].sum()) / 2):
+        if _is_new(places, [] if rank < len(subjects) else taken, shares):
             objects.append(learnt)
             taken.append(places)
         if len(objects) == count:

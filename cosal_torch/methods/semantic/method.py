@@ -16,7 +16,7 @@ from cosal_torch.methods.semantic.backbone import DEFAULT_BACKBONE, PATCH, Dino
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight
 from cosal_torch.methods.semantic.growing import Growth, grow, sharpen
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge
-from cosal_torch.methods.semantic.learning import learn_object
+from cosal_torch.methods.semantic.learning import ROUNDS, learn_object
 from cosal_torch.methods.semantic.networks import Head
 from cosal_torch.methods.semantic.presence import judge_presence, presence_cues, typical_cues
 from cosal_torch.runtime.chunks import in_chunks
@@ -80,9 +80,14 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
         )
 
     def learn(
-        self, exemplars: SemanticDescription, groups: Groups, jury: Jury, seeds: Tensor | None = None
+        self,
+        exemplars: SemanticDescription,
+        groups: Groups,
+        jury: Jury,
+        seeds: Tensor | None = None,
+        rounds: int = ROUNDS,
     ) -> tuple[SemanticKnowledge, Findings]:
-        knowledge = learn_object(self.head, exemplars, groups, jury, seeds)
+        knowledge = learn_object(self.head, exemplars, groups, jury, seeds, rounds=rounds)
         growth = grow(self.head, exemplars, knowledge, jury)
         cues = presence_cues(exemplars, growth, knowledge, jury)
         knowledge = knowledge._replace(typical=typical_cues(groups.seat(cues), knowledge, jury))

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from cosal_torch.runtime.constants import vector
-from cosal_torch.runtime.precision import network_precision
+from cosal_torch.runtime.precision import network_dtype, network_precision
 
 SIDE = 512
+OUTLINE_SIDE = SIDE // 4
+ANSWERS = 3
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STRIDES = (4, 8, 16)
 
@@ -17,12 +19,12 @@ UNUSED, NEGATIVE, POSITIVE, TOP_LEFT, BOTTOM_RIGHT = range(-1, 4)
 
 
 class Outlines(NamedTuple):
-    """Three answers to each of N prompts on each of B images."""
+    """Several answers to each of N prompts on each of B images."""
 
     logits: Tensor
-    """(B, N, 3, SIDE / 4, SIDE / 4)."""
+    """(B, N, ANSWERS, OUTLINE_SIDE, OUTLINE_SIDE)."""
     qualities: Tensor
-    """(B, N, 3): SAM's own estimate of each one's IoU with some whole thing."""
+    """(B, N, ANSWERS): SAM's own estimate of each one's IoU with some whole thing."""
 
 
 def _load(name: str) -> Any:
@@ -31,7 +33,8 @@ def _load(name: str) -> Any:
     except ImportError as error:
         raise ImportError('refine="sam" needs an extra: in the checkout, run pip install ".[sam]"') from error
     try:
-        config: Any = transformers.Sam2Config.from_pretrained(name)
+        settings, _ = transformers.Sam2Config.get_config_dict(name)
+        config: Any = transformers.Sam2Config.from_dict(settings | {"model_type": "sam2"})  # without the video parts
         config.vision_config.backbone_config.image_size = [SIDE, SIDE]
         config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in _STRIDES]
         config.prompt_encoder_config.image_size = SIDE
@@ -47,16 +50,27 @@ def _load(name: str) -> Any:
 
 class Sam:
     def __init__(self, name: str, device: torch.device) -> None:
-        self.model = _load(name).eval().requires_grad_(False).to(device)
+        self.model, self._dtype = _load(name).eval().requires_grad_(False).to(device), network_dtype(device)
+        # Under autocast, the decoder would spend most of its time converting. Points keep their precision.
+        self.model.mask_decoder.to(self._dtype)
+        self._places = self.model.get_image_wide_positional_embeddings().to(self._dtype)
 
     def embed(self, images: Tensor) -> list[Tensor]:
         """(B, 3, SIDE, SIDE) uint8."""
         mean, std = (vector(images, *values)[:, None, None] for values in (_MEAN, _STD))
         with network_precision(images.device):
-            return self.model.get_image_embeddings((images / 255 - mean) / std)
+            return [level.to(self._dtype) for level in self.model.get_image_embeddings((images / 255 - mean) / std)]
 
     def outline(self, embeddings: list[Tensor], points: Tensor, meanings: Tensor) -> Outlines:
         """Answer prompts of (B, N, M, 2) xy points, as shares of the side, with their (B, N, M) meanings."""
-        with network_precision(points.device):
-            output = self.model(image_embeddings=embeddings, input_points=points * SIDE - 0.5, input_labels=meanings)
-        return Outlines(output.pred_masks.float(), output.iou_scores.float())
+        *fine, coarse = embeddings
+        sparse, dense = self.model.prompt_encoder(points * SIDE - 0.5, meanings, None, None)
+        logits, qualities, *_ = self.model.mask_decoder(
+            image_embeddings=coarse,
+            image_positional_embeddings=self._places.expand_as(coarse),
+            sparse_prompt_embeddings=sparse.to(self._dtype),
+            dense_prompt_embeddings=dense.to(self._dtype),
+            multimask_output=True,
+            high_resolution_features=fine,
+        )
+        return Outlines(logits.float(), qualities.float())

@@ -1,0 +1,66 @@
+"""The refiner, from working masks to sharper ones that know their objects."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from cosal_torch.finishing.refining.fusion import Evidence, Fusion
+from cosal_torch.finishing.refining.owners import find_owners
+from cosal_torch.finishing.refining.proposals import Proposals, propose
+from cosal_torch.finishing.refining.sam import OUTLINE_SIDE, SIDE, Sam
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.masks.cleaning import clean_masks
+from cosal_torch.runtime.chunks import each_chunk, pixel_cost
+from cosal_torch.runtime.threads import map_in_threads, own_cores
+
+REFINED_SIDE = 256
+
+_SUREST = 6.0  # log odds; a steeper step would be enlarged as a staircase
+_MAP_SAY = 0.4  # the map is finer than SAM's outlines, so it has a second say at their edges
+
+
+def _at(side: int, planes: Tensor) -> Tensor:
+    return resize(planes[:, None].float(), (side, side))[:, 0].clamp(0, 1)
+
+
+class Refiner:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.sam, self.fusion, self.device = Sam(name, device), Fusion.fitted().to(device), device
+
+    def gather(self, images: Tensor, masks: Tensor, beliefs: Tensor) -> tuple[Proposals, Evidence]:
+        """From (B, 3, SIDE, SIDE) uint8 images, and (B, S, S) masks and beliefs."""
+        embeddings, beliefs = self.sam.embed(images), _at(OUTLINE_SIDE, beliefs)
+        proposals = propose(self.sam, embeddings, _at(OUTLINE_SIDE, masks) > 0.5, beliefs)
+        return proposals, Evidence.of(proposals, beliefs, embeddings[-1])
+
+    def refine(self, images: Tensor, masks: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
+        """-> each pixel's object, counted from one, and the images, both at `REFINED_SIDE`."""
+        proposals, evidence = self.gather(images, masks, beliefs)
+        logits = self.fusion(evidence).clamp_(-_SUREST, _SUREST).view(-1, 1, OUTLINE_SIDE, OUTLINE_SIDE)
+        logits = resize(logits, (REFINED_SIDE,) * 2)[:, 0] + _MAP_SAY * _at(REFINED_SIDE, beliefs).logit(1e-3)
+        # Only a prompt or a frame makes a belief certain, and that stands.
+        is_possible, is_certain = (_at(REFINED_SIDE, flags) > 0.5 for flags in (beliefs > 0, beliefs >= 1))
+        support = logits.sigmoid().mul_(is_possible).maximum(is_certain)
+        guides, before = resize_images(images, REFINED_SIDE), _at(REFINED_SIDE, masks) > 0.5
+        after = clean_masks(support > 0.5, support, guides)
+        # An absent object stays absent, and one that was found is not lost.
+        is_redrawn = before.any((1, 2), keepdim=True) & after.any((1, 2), keepdim=True)
+        return find_owners(proposals, after.where(is_redrawn, before)), guides
+
+    def refine_all(self, read: Callable[..., Tensor], masks: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
+        """`refine` in chunks, of the images that `read(index, side)` gives. The results are where the masks are."""
+        owners = masks.new_empty((len(masks), REFINED_SIDE, REFINED_SIDE), dtype=torch.uint8)
+        guides = owners.new_empty(len(masks), 3, REFINED_SIDE, REFINED_SIDE)
+
+        def work(span: slice) -> tuple[Tensor, Tensor]:
+            indices = range(len(masks))[span]
+            threads = min(own_cores(), len(indices)) if len(indices) > 1 else 0
+            images = [image.to(self.device) for image in map_in_threads(partial(read, side=SIDE), indices, threads)]
+            return self.refine(torch.stack(images), masks[span].to(self.device), beliefs[span].to(self.device))
+
+        for span, (chunk_owners, chunk_guides) in each_chunk(work, [pixel_cost(SIDE, SIDE)] * len(masks), self.device):
+            owners[span], guides[span] = chunk_owners, chunk_guides
+        return owners, guides
