@@ -46,7 +46,7 @@ SET_WEIGHTS = {"imagepair": 1, "icoseg": 2, "msrc": 1, "pascal": 1, "coco": 0.15
 FLIP_WEIGHT, PRIOR_WEIGHT = 0.4, 0.15
 SHARPNESS = 1.5  # maps are shown with more contrast than their log odds have
 GREY_SHARE = 0.03
-MOST_MEMBERS_LOST = 0.008  # of any set, when the bar for presence is placed
+MOST_MEMBERS_LOST = 0.015  # of any set, when the bar for presence is placed
 
 _SCALES = Features(1.0, 1.0, 1.0, 3.0, 3.0, 1.0, 1.0, 1.0, 1.0)
 _ROUND = RoundWeights(

@@ -51,23 +51,25 @@ def test_loads_from_a_folder_and_saves_what_it_fitted(model, photos, tmp_path):
     assert presence[1] < 0.5 < presence[0]
 
 
-def test_takes_an_extractor_of_the_users_own(photos, truths, tmp_path):
-    cup = ct.fit(photos[:2], "semantic", backbone=coarse_colours, size=128)
+def test_takes_an_extractor_of_the_users_own(model, photos, truths, tmp_path):
+    def some_features(images):
+        return model.method.backbone(images)[0][:, :100]
+
+    cup = ct.fit(photos[:2], "semantic", backbone=some_features, size=224)
     cup.save(tmp_path / "cup")
     with pytest.raises(ValueError, match="pass the feature extractor"):
         ct.CommonObject.load(tmp_path / "cup")
-    assert (
-        iou(ct.CommonObject.load(tmp_path / "cup", backbone=coarse_colours).find(photos[2:3]).masks()[0], truths[2])
-        > 0.6
-    )
+    found = ct.CommonObject.load(tmp_path / "cup", backbone=some_features).find(photos[2:3])
+    assert iou(found.masks()[0], truths[2]) > 0.9
     with pytest.raises(ValueError, match=r"must return \(2, D, h, w\)"):
         ct.cosaliency(photos[:2], "semantic", backbone=lambda images: images.flatten(2))
 
 
 def test_runs_on_fake_cuda_tensors():
-    with FakeTensorMode():
+    model = ct.CoSaliency("semantic", backbone=coarse_colours)
+    with FakeTensorMode(allow_non_fake_inputs=True):
         groups = torch.empty(1, 18, 3, 200, 150, dtype=torch.uint8, device="cuda")
-        masks = ct.CoSaliency("semantic", backbone=coarse_colours)(groups).masks()
+        masks = model(groups).masks()
     assert (masks.shape, masks.is_cuda) == ((1, 18, 200, 150), True)
 
 

@@ -6,7 +6,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from cosal_torch.finishing.refining.proposals import NOWHERE, Proposals
 from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.matching.patches import prototypes
+from cosal_torch.runtime.networks import load_network
 
 WEIGHTS_FILE = Path(__file__).with_name("fusion.safetensors")
 
@@ -105,7 +105,4 @@ class Fusion(nn.Module):
 
     @staticmethod
     def fitted() -> "Fusion":
-        with torch.random.fork_rng(devices=[]):
-            fusion = Fusion().float().requires_grad_(False)
-        fusion.load_state_dict(safetensors.torch.load_file(WEIGHTS_FILE))
-        return fusion
+        return load_network(Fusion, WEIGHTS_FILE)

@@ -10,7 +10,7 @@ from cosal_torch.functional.masks.pieces import Pieces
 
 _MOST_OBJECTS = 8  # that come from proposals; separate pieces are objects too
 _QUALITY_POWER, _AREA_POWER = 4.0, 0.5
-_LEAST_FRESH = 0.7  # of a proposal: in the mask, and not yet owned
+_LEAST_FRESH = 0.3  # of a proposal: in the mask, and not yet owned
 _LEAST_QUALITY = 0.5
 _LEAST_SHARE = 0.05  # of the first object's area
 _GROWTH = 12  # pixels, by which the objects take over what lies beside them

@@ -166,6 +166,6 @@ WEIGHTS = Weights(
             colour_detail=1.41,
         ),
         bar_power=2.0,
-        bar_scale=0.64,
+        bar_scale=0.88,
     ),
 )

@@ -5,6 +5,7 @@ Each is learnt in turn, and kept if it is then found where no earlier one was.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple, cast
 
 import torch
@@ -32,7 +33,7 @@ _LEAST_PHOTOS = 1.5  # two, less what a faint resemblance takes from their votes
 _COPY_SHARE = 0.5
 _SAME_CANDIDATE, _SAME_PLACE = 0.5, 0.75  # IoU
 _LEAST_MERIT = 0.1
-_SPARE_LEADS = 3
+_LEADS_PER_THING = 3
 _COARSENESS = 4  # maps are compared at every fourth pixel
 
 
@@ -81,8 +82,9 @@ def _clusters(method: Semantic, description: SemanticDescription, shares: Tensor
     ]
 
 
-def _candidates(method: Semantic, pool: Seen, rows: Tensor) -> Iterator[Lead]:
-    """Best first, leaving out those that lie where a better one does."""
+def _candidates(method: Semantic, pool: Seen, members: Tensor, share: float) -> Iterator[Lead]:
+    """Of the images that make up `share` of the pool, leaving out those that lie where a better one does."""
+    rows = _spread(members, method.exemplars)
     stack, description = pool.rows(rows)
     groups = Groups.of([len(rows)], rows)
     jury = Roll.of(stack, groups).jury(stack, groups.group)
@@ -90,7 +92,7 @@ def _candidates(method: Semantic, pool: Seen, rows: Tensor) -> Iterator[Lead]:
     candidates, merits = rank_candidates(method.head, description, whitening, groups, jury)
     merits, masks = merits[0].sigmoid(), candidates.beliefs.flatten(0, 1).T > 0.5
     while merits[best := int(merits.argmax())] >= _LEAST_MERIT:
-        yield Lead(float(merits[best]), rows, candidates.beliefs[..., best])
+        yield Lead(share * float(merits[best]), rows, candidates.beliefs[..., best])
         merits = merits * (_overlaps(masks, masks[best]) < _SAME_CANDIDATE)
         merits[best] = 0
 
@@ -112,31 +114,40 @@ def _is_new(places: Tensor, earlier: list[Tensor], shares: Tensor) -> bool:
     return _recurs(shares[is_new]) and bool(shares[is_new].sum() >= shares[places.any(1)].sum() / 2)
 
 
+def _learn(method: Semantic, pool: Seen, lead: Lead) -> Learnt:
+    # Rounds of revision would draw every candidate to the same object.
+    options = {} if lead.seeds is None else {"seeds": lead.seeds, "rounds": 0}
+    return learn(method, pool.rows(lead.rows), [len(lead.rows)], **options)[0]
+
+
+def _things(method: Semantic, pool: Seen, shares: Tensor, most_leads: int) -> Iterator[Learnt]:
+    clusters = _by_merit(_clusters(method, pool.description, shares))
+    firm = [lead for lead in clusters if len(lead.rows) >= _LEAST_TIGHT]
+    if len(firm) > 1 and sum(lead.merit for lead in firm) >= _SORTED_SHARE:
+        # The subjects of a mixture are distinct even where one would pass for another, as two breeds of dog do.
+        subjects = (_learn(method, pool, lead) for lead in clusters[:most_leads])
+        yield from (learnt for learnt in subjects if _is_new(_places(method, pool, learnt), [], shares))
+        return
+
+    first = _learn(method, pool, Lead(1.0, _spread(shares.nonzero()[:, 0], method.exemplars)))
+    taken, leads = [], clusters
+    if _is_new(places := _places(method, pool, first), [], shares):
+        yield first
+        # Candidates are sought only among the images that go together, or they would join unrelated things.
+        members = (places.any(1) & (shares > 0)).nonzero()[:, 0]
+        share = float(shares[members].sum() / shares.sum())
+        taken, leads = [places], _by_merit([*clusters, *_candidates(method, pool, members, share)])
+    for lead in leads[:most_leads]:
+        learnt = _learn(method, pool, lead)
+        if _is_new(places := _places(method, pool, learnt), taken, shares):
+            taken.append(places)
+            yield learnt
+
+
 def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]:
     """At most `count` things that `semantic` finds to recur in (T, 3, S, S) uint8 images, best first."""
-    method = cast(Semantic, method)
     pool = Seen.by(method, choose_exemplars(images, POOL, method.device))
     shares = Roll.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
     if not _recurs(shares):
         return []
-    exemplars = _spread(shares.nonzero()[:, 0], method.exemplars)
-    clusters, candidates = _clusters(method, pool.description, shares), list(_candidates(method, pool, exemplars))
-    # The subjects of a mixture are distinct even where one would pass for another, as two breeds of dog do.
-    firm = [lead for lead in clusters if len(lead.rows) >= _LEAST_TIGHT]
-    is_mixture = len(firm) > 1 and sum(lead.merit for lead in firm) >= _SORTED_SHARE
-    subjects = _by_merit(clusters) if is_mixture else [Lead(1.0, exemplars)]
-    leads = subjects + _by_merit(candidates if is_mixture else candidates + clusters)
-
-    objects: list[Learnt] = []
-    taken: list[Tensor] = []
-    for rank, lead in enumerate(leads[: _SPARE_LEADS * count + 1]):
-        # Rounds of revision would draw every candidate to the same object.
-        options = {} if lead.seeds is None else {"seeds": lead.seeds, "rounds": 0}
-        learnt, _ = learn(method, pool.rows(lead.rows), [len(lead.rows)], **options)
-        places = _places(method, pool, learnt)
-        if _is_new(places, [] if rank < len(subjects) else taken, shares):
-            objects.append(learnt)
-            taken.append(places)
-        if len(objects) == count:
-            break
-    return objects
+    return list(islice(_things(cast(Semantic, method), pool, shares, _LEADS_PER_THING * count), count))

@@ -7,7 +7,6 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from cosal_torch.functional.matching.candidates import IMAGE_CUES
 from cosal_torch.functional.matching.meanings import SEMANTIC_EVIDENCE
 from cosal_torch.functional.matching.patches import SEMANTIC_CUES, Patches, prototypes
+from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import convolve
 
 WEIGHTS_FILE = Path(__file__).with_name("head.safetensors")
@@ -32,7 +32,7 @@ _TRAIT_DROPOUT = 0.5
 
 
 class Traits(nn.Linear):
-    """A few directions in the default backbone's features, such as thing against stuff. With any other, they are zero."""
+    """A few directions in the default backbone's features, such as thing against stuff. Any other has none."""
 
     def __init__(self, count: int) -> None:
         super().__init__(DEFAULT_DEPTH, count)
@@ -154,7 +154,4 @@ class Head(nn.Module):
 
     @staticmethod
     def fitted() -> "Head":
-        with torch.random.fork_rng(devices=[]):
-            head = Head().float().eval().requires_grad_(False)
-        head.load_state_dict(safetensors.torch.load_file(WEIGHTS_FILE))
-        return head
+        return load_network(Head, WEIGHTS_FILE)
