@@ -123,15 +123,16 @@ def describe(image, masks):
     return Described(regions, means[: len(truths)], means[len(truths) :].unflatten(0, (-1, 2)).mT)
 
 
-def judge(method, items, prompt_kind=None):
-    """-> the images' description and their (T, R) log odds. With `prompt_kind`, the first has such a prompt."""
+def judge(method, items, prompt_kind=None, prompted=0):
+    """-> the images' description and their (T, R) log odds. The first `prompted` have a prompt of that kind."""
     regions = Regions(*map(torch.cat, zip(*(item.regions for item in items))))
     prior = find_prior(regions, method.weights.prior)
-    if prompt_kind is not None:
-        marks = F.pad(items[0].marks[prompt_kind, None], (0, 0, 0, 0, 0, len(items) - 1))
+    if prompted:
+        marks = torch.stack([item.marks[prompt_kind] for item in items])
+        marks[prompted:] = 0
         prior = with_marks(prior, marks, regions, method.weights.marks)
     description = AppearanceDescription(None, regions, prior)
-    groups, jury = one_group(len(items), prompted=int(prompt_kind is not None))
+    groups, jury = one_group(len(items), prompted)
     return description, method.consensus(description, groups.seat(regions.features), jury).among_exemplars(groups)[0]
 
 
@@ -162,9 +163,11 @@ def map_losses(sets, flipped, method, generator):
 
 
 def prompted_losses(sets, method, generator):
-    for name in "icoseg", "rivals", generator.choice(["davis", "clothes"]), generator.choice(["pascal", "msrc"]):
-        items = generator.sample(group := generator.choice(sets[name]), min(len(group), 3))
-        yield map_loss(judge(method, items, generator.randrange(3))[1], items)
+    others = generator.choice(["davis", "clothes"]), generator.choice(["pascal", "msrc", "coco"])
+    for name in "icoseg", "rivals", "rivals", *others:
+        items = generator.sample(group := generator.choice(sets[name]), min(len(group), 4))
+        prompted = min(generator.choice([1, 1, 3]), len(items) - 1)
+        yield map_loss(judge(method, items, generator.randrange(3), prompted)[1], items)
 
 
 def matches(method, items):
@@ -237,7 +240,7 @@ def fit(examples, described, arguments, held_out):
     unprompted = {name: sets[name] for name in SET_WEIGHTS}
     stages = [
         (("prior", "consensus"), partial(map_losses, unprompted, flipped), arguments.steps),
-        (("marks", "prompted_consensus"), partial(prompted_losses, sets | {"rivals": rivals}), arguments.steps // 3),
+        (("marks", "prompted_consensus"), partial(prompted_losses, sets | {"rivals": rivals}), arguments.steps // 2),
         (("presence",), partial(presence_losses, sets), arguments.steps // 6),
     ]
     weights = START

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
-from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly
+from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly, without_haze
 from cosal_torch.finishing.working import Shapes, Working
 from cosal_torch.functional.saliency.crops import mask_boxes
 from cosal_torch.io.images import Pixels
@@ -31,7 +31,7 @@ class BatchResult:
     def enlarged(images: Tensor, working: Working, presence: Tensor) -> "BatchResult":
         maps, size = working.maps.flatten(0, -3), (images.shape[-2], images.shape[-1])
         if working.follows_edges:
-            maps = enlarge_along_edges(maps, working.images.flatten(0, -4), images.flatten(0, -4))
+            maps = enlarge_along_edges(without_haze(maps), working.images.flatten(0, -4), images.flatten(0, -4))
         else:
             maps = enlarge_smoothly(maps, size)
         return BatchResult(maps.view(*presence.shape, *size), presence, images, working)

@@ -46,6 +46,16 @@ def test_find_redoes_only_the_images_that_changed_until_the_object_does(cup, tre
     assert len(rewritten(out, "find", cup, tree)) == 5
 
 
+def test_a_search_for_another_object_replaces_no_picture_unless_asked(cup, tree, tmp_path, capsys):
+    out, kitten = tmp_path / "out", tmp_path / "kitten.safetensors"
+    assert cosal("fit", tree / "kitten", "-o", kitten) == cosal("find", cup, tree, "-o", out) == 0
+    before = contents(out)
+    assert cosal("find", kitten, tree, "-o", out) == cosal("run", tree, "-o", out) == 2
+    assert "a search for 'cup'" in capsys.readouterr().err
+    assert contents(out) == before
+    assert len(rewritten(out, "find", kitten, tree, "--overwrite")) == 5
+
+
 def test_two_ranks_find_what_one_process_does(cup, tree, tmp_path):
     for copy in range(6):  # more than one batch on the CPU
         shutil.copytree(EXAMPLES / "images", tree / f"copy{copy}")

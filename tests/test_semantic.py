@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 
 import cosal_torch as ct
 from cosal_torch import functional
-from support import cosal, gap, index_rows, iou
+from support import ROOT, cosal, gap, index_rows, iou
 
 timm = pytest.importorskip("timm")
 
@@ -49,6 +49,24 @@ def test_loads_from_a_folder_and_saves_what_it_fitted(model, photos, tmp_path):
     cup.save(tmp_path / "cup")
     presence = ct.CommonObject.load(tmp_path / "cup").find(photos[2:4]).presence
     assert presence[1] < 0.5 < presence[0]
+
+
+def test_a_file_of_format_version_1_still_finds_its_object(photos, truths):
+    found = ct.CommonObject.load(ROOT / "tests/stored/cup-semantic-v1.safetensors").find(photos[:4])
+    assert min(map(iou, found.masks(), truths[:3])) > 0.95
+    assert not found.masks()[3].any()
+
+
+def test_unrelated_photos_share_nothing(photos):
+    result = ct.cosaliency(photos[2:4], "semantic", size=224)
+    assert result.presence.max() < 0.5
+    assert not any(mask.any() for mask in result.masks())
+
+
+def test_near_copies_alone_share_their_object(photos, truths):
+    result = ct.cosaliency([photos[2], photos[2][2:, 2:]], "semantic", size=224)
+    assert result.presence.min() > 0.9
+    assert iou(result.masks()[0], truths[2]) > 0.9
 
 
 def test_takes_an_extractor_of_the_users_own(model, photos, truths, tmp_path):

@@ -50,6 +50,8 @@ class Analysis(ABC):
     size = SINGLE_IMAGE_SIZE
     cost = 1
     is_grouped = False
+    sought = ""
+    """The name of the saved object that it searches for, if it does."""
     columns: Sequence[str] = ("width", "height", "area")
     """Of the index, beyond the first five."""
 
@@ -94,9 +96,10 @@ class FindObject(Analysis):
         method: Method,
         refiner: str | None,
         learnt: Learnt | None = None,
+        sought: str = "",
     ) -> None:
         super().__init__(painters, settings)
-        self.size, self.cost, self.is_grouped = method.size, method.cost, learnt is None
+        self.size, self.cost, self.is_grouped, self.sought = method.size, method.cost, learnt is None, sought
         self._method, self._refiner, self._learnt = method, refiner, learnt
 
     def start(self, batch: Batch, role: Role, prompts: Mapping[int, Prompt]) -> Started:

@@ -80,23 +80,21 @@ def run(arguments: Namespace, job: FolderJob) -> int:
     method = method_from(arguments, shared_method, job.device)
     if arguments.prompts:
         check_takes_prompts(method)
-    refiner, options = (
-        choose_refiner(arguments.refine, arguments.refiner, job.device),
-        sorted(dict(arguments.options).items()),
-    )
+    refiner = choose_refiner(arguments.refine, arguments.refiner, job.device)
+    options = sorted(dict(arguments.options).items())
     settings = _settings(arguments, method=method.name, options=options, refiner=refiner, trim=arguments.trim)
     return job.run(FindObject(_mask_painters(arguments), settings, method, refiner))
 
 
 @_as_folder_job
 def find(arguments: Namespace, job: FolderJob) -> int:
-    thing, options = (
-        CommonObject.load(arguments.object, job.device, **dict(arguments.options)),
-        sorted(arguments.options),
-    )
+    thing = CommonObject.load(arguments.object, job.device, **dict(arguments.options))
+    options, learnt = sorted(arguments.options), thing.learnt_on(job.device)
     refiner, checksum = choose_refiner(arguments.refine, arguments.refiner, job.device), file_checksum(arguments.object)
     settings = _settings(arguments, object=checksum, options=options, refiner=refiner, trim=arguments.trim)
-    return job.run(FindObject(_mask_painters(arguments), settings, thing.method, refiner, thing.learnt_on(job.device)))
+    return job.run(
+        FindObject(_mask_painters(arguments), settings, thing.method, refiner, learnt, arguments.object.stem)
+    )
 
 
 @_as_folder_job

@@ -96,7 +96,9 @@ class FolderJob:
         for exporter in exporters(arguments):
             exporter.check(outputs, self.entries)
         is_own = partial(first_format.are_from, outputs, arguments.inputs, self.groups, analysis, self.device)
-        claim = Claim(outputs, kinds, self.entries, arguments.inputs, lambda entry: file_checksum(entry.path), is_own)
+        claim = Claim(
+            outputs, kinds, self.entries, arguments.inputs, lambda one: file_checksum(one.path), is_own, analysis.sought
+        )
         claim.check(arguments.overwrite, "add --overwrite")
 
     def _work(self, analysis: Analysis) -> Tally:
@@ -137,8 +139,7 @@ class FolderJob:
 
     def _labels(self, analysis: Analysis) -> Labels:
         """A class is a group, or the one object that is searched for."""
-        arguments = self._arguments
-        names = [group.class_name if analysis.is_grouped else arguments.object.stem for group in self.groups]
+        names = [group.class_name if analysis.is_grouped else analysis.sought for group in self.groups]
         classes = list(dict.fromkeys(names))
         places = {name: place for place, name in enumerate(classes)}
 

@@ -174,10 +174,9 @@ class Job:
         if not (kinds := self._missing_kinds(entry, basis)):
             return Outcome(entry, Fate.UP_TO_DATE)
         whole, own = self._stamps(entry, basis)
-        record, pictures = (
-            Record(whole, row, own, entry.name, entry.root, pictures.original.checksum),
-            replace(pictures),
-        )
+        checksum, sought = pictures.original.checksum, self._analysis.sought
+        record = Record(whole, row, own, entry.name, entry.root, checksum, sought=sought)
+        pictures = replace(pictures)  # a copy, so that what is made at full size is freed with it
         try:
             for kind in kinds:
                 painter = {kind: self._analysis.painters[kind]}

@@ -11,7 +11,7 @@ from cosal_torch.runtime.chunks import in_cached_blocks, in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
 
 _LIGHT_WORK = 8  # a pixel of an original takes about this many times less memory than a working pixel
-_HAZE = 0.06  # a working map leaves this much room for doubt at either end, which would show as grey
+_HAZE = 0.06  # a sharp working map leaves this much room for doubt at either end, which would show as grey
 
 
 def _cost(working: Tensor, originals: Tensor) -> int:
@@ -20,7 +20,7 @@ def _cost(working: Tensor, originals: Tensor) -> int:
 
 def enlarge_smoothly(maps: Tensor, size: Size) -> Tensor:
     """(B, S, S) -> (B, H, W)."""
-    return maps.clone() if maps.shape[1:] == size else resize(maps[:, None], size)[:, 0].clamp_(0, 1)
+    return maps.clamp(0, 1) if maps.shape[1:] == size else resize(maps[:, None], size)[:, 0].clamp_(0, 1)
 
 
 def enlarge_to_levels(saliency: Tensor, size: Size) -> Tensor:
@@ -32,12 +32,16 @@ def enlarge_to_levels(saliency: Tensor, size: Size) -> Tensor:
     return in_cached_blocks(widened, [resize(saliency[None, None], (size[0], saliency.shape[1]))[0, 0]], size[1])
 
 
+def without_haze(maps: Tensor) -> Tensor:
+    """Stretch sharp maps about one half. Enlarging them then clips both ends."""
+    return (maps - _HAZE) / (1 - 2 * _HAZE)
+
+
 @in_float32
 def enlarge_along_edges(maps: Tensor, images: Tensor, originals: Tensor) -> Tensor:
-    """(B, S, S) maps of (B, 3, S, S) images -> (B, H, W), with the edges of the (B, 3, H, W) originals, and no haze."""
-    maps = (maps - _HAZE) / (1 - 2 * _HAZE)
+    """(B, S, S) maps of (B, 3, S, S) images -> (B, H, W), with the edges of the (B, 3, H, W) originals."""
     if originals.shape[2:] == maps.shape[1:] or not len(maps):
-        return enlarge_smoothly(maps.clamp_(0, 1), (originals.shape[2], originals.shape[3]))
+        return enlarge_smoothly(maps, (originals.shape[2], originals.shape[3]))
     inputs = maps, images, originals
     return in_chunks(lambda *chunk: [guided_filter(*chunk)], inputs, maps.device, _cost(maps, originals))[0]
 

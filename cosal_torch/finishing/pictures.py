@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_smoothly, enlarge_to_levels
+from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_smoothly, enlarge_to_levels, without_haze
 from cosal_torch.finishing.instances import Instances, find_instances
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
@@ -68,10 +68,11 @@ class Pictures:
 
     @_made_once
     def map(self) -> Tensor:
+        maps = without_haze(self.saliency[None]) if self.follows_edges else self.saliency[None]
         if not self.follows_edges or self.original.source is None:
-            return enlarge_smoothly(self.saliency[None], self.original.size)[0]
+            return enlarge_smoothly(maps, self.original.size)[0]
         guide = from_srgb(self.image, self.original.profile)
-        return enlarge_along_edges(self.saliency[None], guide[None], self.photo[None])[0]
+        return enlarge_along_edges(maps, guide[None], self.photo[None])[0]
 
     @_made_once
     def mask(self) -> Tensor:

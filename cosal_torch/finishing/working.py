@@ -1,6 +1,7 @@
 """A result at the working size, and the masks that are made of it there."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -64,8 +65,10 @@ class Working:
             return Shapes(masks, images, None)
 
         def read(index: int, side: int) -> Tensor:
-            original = originals[index]
-            return original.read_shrunk(side) if original.source else resize_images(images[index, None], side)[0]
+            if originals[index].source:
+                with suppress(OSError, ValueError):  # it is reported for that image alone, when its edges are drawn
+                    return originals[index].read_shrunk(side)
+            return resize_images(images[index, None], side)[0]
 
         # A map that needs a cut to become a mask is no probability, so there the mask has the larger say.
         beliefs = (

@@ -113,7 +113,7 @@ def hold_images(images: Iterable[Source]) -> list[Held]:
 
 def hold_group(images: Iterable[Source], is_prompted: bool = False) -> list[Held]:
     """`hold_images` for a group, whose size is checked before anything is read."""
-    _check_is_sequence(images, "pass a list of them, or for one image use saliency")
+    _check_is_sequence(images, "pass a list of them. For folders use data.GroupFolder, and for one image saliency")
     if isinstance(images, Sized):
         check_group_size(len(images), is_prompted)
     held = hold_images(islice(images, MAX_GROUP_SIZE + 1))

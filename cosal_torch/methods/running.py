@@ -27,7 +27,9 @@ class Learnt(NamedTuple):
 def learn(method: Method, exemplars: Seen, lengths: Sequence[int], **options: Any) -> tuple[Learnt, Findings]:
     groups = Groups.of(lengths, exemplars.stack.images)
     roll = Roll.of(exemplars.stack, groups)
-    knowledge, findings = method.learn(exemplars.description, groups, roll.jury(exemplars.stack, groups.group), **options)
+    knowledge, findings = method.learn(
+        exemplars.description, groups, roll.jury(exemplars.stack, groups.group), **options
+    )
     return Learnt(roll, knowledge), exemplars.stack.settle(findings, roll.is_shared()[groups.group])
 
 
@@ -49,7 +51,12 @@ def _record(findings: Findings, indices: Tensor, found: Findings) -> None:
 
 
 def _stream(
-    method: Method, stack: Stack, indices: Tensor, objects: Sequence[Learnt], device: torch.device, into: Sequence[Findings]
+    method: Method,
+    stack: Stack,
+    indices: Tensor,
+    objects: Sequence[Learnt],
+    device: torch.device,
+    into: Sequence[Findings],
 ) -> None:
     def find_each(span: slice) -> list[Findings]:
         seen = Seen.by(method, stack.take(indices[span], device))

@@ -55,6 +55,7 @@ class Claim:
         inputs: the files and folders that the job was given.
         checksum: of an entry's file.
         made_first_format: whether pictures of format 1, which do not say where they came from, are from these inputs.
+        sought: as in a `Record`.
     """
 
     def __init__(
@@ -65,9 +66,10 @@ class Claim:
         inputs: Sequence[Path],
         checksum: Callable[[Entry], int],
         made_first_format: Callable[[], bool] = lambda: False,
+        sought: str = "",
     ) -> None:
         self._outputs, self._kinds, self._entries, self._inputs = outputs, set(kinds), entries, inputs
-        self._checksum, self._made_first_format = checksum, made_first_format
+        self._checksum, self._made_first_format, self._sought = checksum, made_first_format, sought
 
     def check(self, overwrite: bool, advice: str) -> None:
         """`advice` says how to ask for `overwrite`, which allows replacing another job's pictures, but nothing else."""
@@ -84,6 +86,9 @@ class Claim:
             entry = by_output.get("/".join(below))
             is_in_the_way = entry is not None and kind in self._kinds and self._outputs.path(kind, entry) == path
             record = self._record(path, is_in_the_way)
+            if record and is_in_the_way and record.sought != self._sought and not overwrite:
+                what = f"a search for {record.sought!r}" if record.sought else "another kind of job"
+                raise FileExistsError(f"{path} is the result of {what}; choose another folder, or {advice}")
             if record and record.root in roots:
                 has_own = True
             elif record:

@@ -31,6 +31,8 @@ class Record(NamedTuple):
     """Of the input file's bytes."""
     objects: list[dict[str, Any]] | None = None
     """For training labels."""
+    sought: str = ""
+    """The name of the saved object that was searched for, if one was."""
     version: int = FORMAT_VERSION
 
     def as_text(self) -> str:

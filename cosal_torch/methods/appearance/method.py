@@ -15,6 +15,7 @@ from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
 
 _CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
+_PROMPTED_CONTRAST = 5.0  # with a prompt, what stays doubtful is more often a rival than the rest of the object
 _SUREST = 16.0  # log odds; beyond this a map would round to exactly zero, which is kept for frames
 
 
@@ -38,8 +39,9 @@ class AppearanceKnowledge(NamedTuple):
     """(G,): how well the exemplars' objects match each other."""
 
 
-def _raise_contrast(logits: Tensor) -> Tensor:
-    return (logits * _CONTRAST).clamp(-_SUREST, _SUREST).sigmoid()
+def _raise_contrast(logits: Tensor, jury: Jury) -> Tensor:
+    contrast = _CONTRAST if jury.prompted is None else _PROMPTED_CONTRAST
+    return (logits * contrast).clamp(-_SUREST, _SUREST).sigmoid()
 
 
 def _of_prompted(jury: Jury) -> Jury:
@@ -96,7 +98,7 @@ class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
         self, images: AppearanceDescription, logits: Tensor, match: Tensor, knowledge: AppearanceKnowledge, jury: Jury
     ) -> Findings:
         presence = judge_presence(match, knowledge.typical_match[jury.group], self.weights.presence)
-        values = _raise_contrast(lift_faint_objects(logits, images.regions.area))
+        values = _raise_contrast(lift_faint_objects(logits, images.regions.area), jury)
         return Findings(paint(dim_strangers(values, presence), images.labels), presence)
 
 

@@ -69,8 +69,11 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
         return Sight.of(images, *in_chunks(self._extract, [images], images.device, cost))
 
     def describe(self, images: Tensor, marks: Tensor | None) -> SemanticDescription:
-        if self.head.ranker.traits.weight.dtype != torch.float32:
-            self.head.float()  # its weights are stored in half precision, so a caller's `.half()` lost nothing
+        weight = self.head.ranker.traits.weight
+        if (weight.device, weight.dtype) != (images.device, torch.float32):
+            # A backbone may be a bare function, with nothing for its caller to move. The weights are stored in half
+            # precision, so a caller's `.half()` lost nothing.
+            self.head.to(images.device, torch.float32)
         sight = self.see(images)
         return SemanticDescription(
             sight=sight,

@@ -53,7 +53,8 @@ def typical_cues(seated: Tensor, knowledge: SemanticKnowledge, jury: Jury) -> Te
 
 
 def presence_inputs(cues: Tensor, knowledge: SemanticKnowledge, jury: Jury) -> Tensor:
-    typical, voters = knowledge.typical[jury.group], jury.shares.sum(1).clamp(min=1)[jury.group]
+    fewest = 2 if jury.prompted is None else 1  # a group of near-copies alone is judged as a pair
+    typical, voters = knowledge.typical[jury.group], jury.shares.sum(1).clamp(min=fewest)[jury.group]
     is_guided, is_prompted = (
         torch.full_like(voters, float(flag)) for flag in (knowledge.rival is None, jury.prompted is not None)
     )

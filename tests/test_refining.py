@@ -1,0 +1,95 @@
+"""Masks redrawn by SAM 2, with the real small model."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import cosal_torch as ct
+from cosal_torch.functional.masks.morphology import dilate, erode
+from cosal_torch.registry import REFINERS
+from labelled import load_named_groups
+from scoring import boundary_f, mean
+from support import EXAMPLES, iou
+
+pytest.importorskip("transformers")
+
+
+def test_a_good_mask_stays_good(photos, truths, device):
+    plain, refined = (ct.cosaliency(photos[3:], "paper", device, refine=refine) for refine in (None, "sam"))
+    assert min(map(iou, refined.masks(), truths[3:])) > 0.98
+    assert torch.equal(refined.maps[0], plain.maps[0])
+
+
+def test_outlines_in_real_photos_are_mended(labelled_data):
+    images, truths = zip(*load_named_groups(labelled_data, "davis")["horsejump-high"][:3])
+    plain, refined = (ct.cosaliency(images, "semantic", "cpu", refine=refine).masks() for refine in (None, "sam"))
+    assert mean(map(iou, refined, truths)) > mean(map(iou, plain, truths))
+    assert mean(map(boundary_f, refined, truths)) > mean(map(boundary_f, plain, truths)) + 0.05
+
+
+def test_a_stranger_stays_empty_in_a_batch(working, device):
+    cup = ct.fit(working[:3], device=device)
+    masks = cup.find(working[2:4], refine="sam").masks()
+    assert masks[0].any()
+    assert not masks[1].any()
+    batch = ct.CoSaliency(refine="sam").to(device)(torch.stack([working[3:], torch.zeros_like(working[3:])]))
+    assert batch.masks().flatten(2).any(2).tolist() == [[True, True], [False, False]]
+
+
+def test_objects_that_touch_come_apart(photos, truths):
+    kitten = Image.fromarray(np.dstack([photos[4], truths[4].numpy().astype(np.uint8) * 255]))
+    kitten = kitten.crop(kitten.getbbox())
+    scene, both = Image.new("RGB", (2 * kitten.width + 80, kitten.height + 120), "teal"), []
+    for place in (50, 40), (30 + kitten.width, 70):
+        scene.paste(kitten, place, kitten)
+        both.append(Image.new("L", scene.size))
+        both[-1].paste(kitten.getchannel("A"), place)
+    first, second = (torch.from_numpy(np.array(mask)) > 0 for mask in both)
+    prompts = {0: ct.Prompt(mask=first | second)}
+    assert len(ct.cosaliency([scene], prompts=prompts).instances()[0]["masks"]) == 1
+
+    result = ct.cosaliency([scene], prompts=prompts, refine="sam")
+    found = result.instances()[0]["masks"][:, 0].cpu()
+    assert torch.equal(found.sum(0), result.masks()[0].long().cpu())
+    for truth in first & ~second, second:
+        assert max(iou(mask, truth) for mask in found) > 0.85
+
+
+def test_a_strap_is_kept(labelled_data):
+    images, masks = (sorted((labelled_data / "awkward" / kind / "strap").iterdir())[:2] for kind in ("images", "masks"))
+    for mask, path in zip(ct.cosaliency(images, "semantic", refine="sam").masks(), masks):
+        truth = torch.from_numpy(np.array(Image.open(path).convert("L"))) > 127
+        strap = truth & ~dilate(erode(truth, 8), 10)
+        assert mask.cpu()[strap].float().mean() > 0.8
+
+
+def test_a_file_that_has_gone_costs_only_its_own_mask(tree, truths):
+    result = ct.cosaliency(sorted((tree / "kitten").iterdir()), refine="sam")
+    (tree / "kitten/gravel.jpg").unlink()
+    assert iou(result.masks()[1], truths[4]) > 0.85
+    with pytest.raises((OSError, ValueError), match="gravel"):
+        result.masks()[0]
+
+
+def test_the_model_may_be_a_folder(tmp_path):
+    from huggingface_hub import snapshot_download
+
+    snapshot_download(REFINERS["sam"], allow_patterns=["config.json", "model.safetensors"], local_dir=tmp_path)
+    paths = sorted(EXAMPLES.glob("images/kitten/*.jpg"))
+    named, local = (ct.cosaliency(paths, refine="sam", refiner=refiner) for refiner in (None, tmp_path))
+    assert torch.equal(named.masks()[0], local.masks()[0])
+
+
+def test_errors_say_what_to_do(photos, tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="sam"):
+        ct.cosaliency(photos, refine="crf")
+    with pytest.raises(ValueError, match="was not asked for"):
+        ct.cosaliency(photos, refiner=tmp_path)
+    with pytest.raises(OSError, match="pass their folder"):
+        ct.cosaliency(photos, refine="sam", refiner=tmp_path)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[sam\]"'):
+        ct.cosaliency(photos, refine="sam", refiner=tmp_path)
