@@ -18,18 +18,16 @@ _NOISE = 8.0**2  # squared levels; colours that differ by less say nothing of al
 _STRAY_DOUBT = 4.0  # a colour that lies off the line between the two, as a dark edge does, is no mix of them
 
 
-def _box_mean(planes: Tensor, side: int) -> Tensor:
-    for shape in (1, side), (side, 1):
-        planes = F.avg_pool2d(planes, shape, 1, (shape[0] // 2, shape[1] // 2), count_include_pad=False)
-    return planes
+def _box_sums(planes: Tensor, side: int) -> Tensor:
+    """Sums of windows, which on the CPU are several times faster than pooling."""
+    return F.pad(planes, (side // 2,) * 4).unfold(1, side, 1).sum(3).unfold(2, side, 1).sum(3)
 
 
 def _nearby_colours(colours: Tensor, side: Tensor, trust: Tensor | float = 1.0) -> Tensor:
     """(3, h, w) levels and one (h, w) side of an outline -> (4, h, w): its local mean colour, and their variance."""
     weights = (erode(side, _RIM_CELLS) + _THIN_WEIGHT * side) * trust
     moments = torch.cat([colours, colours.square().sum(0, keepdim=True), torch.ones_like(colours[:1])]) * weights
-    moments = moments[None].contiguous(memory_format=torch.channels_last)
-    moments = _box_mean(_box_mean(moments, _REACH), _REACH)[0]
+    moments = _box_sums(_box_sums(moments, _REACH), _REACH)
     mean, mean_square = (moments[:4] / moments[4].clamp(min=1e-12)).split(3)
     return torch.cat([mean, (mean_square - mean.square().sum(0)).relu()])
 
