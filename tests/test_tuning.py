@@ -45,7 +45,7 @@ def test_tuning_appearance_improves_it_and_writes_a_module(groups, tmp_path):
     described = {name: [tune.describe(image, mask[None]) for image, mask in one] for name, one in groups.items()}
     sets, settings = (*GROUP_SETS, "clothes"), Namespace(steps=6, collages=4, rate=0.04)
     pairs = {f"{name}{start}": one[start : start + 2] for name, one in groups.items() for start in (0, 2, 4)}
-    weights = tune.fit({"imagepair": pairs, "icoseg": groups}, dict.fromkeys(sets, described), settings, held_out=None)
+    weights = tune.fit({"imagepair": pairs, "icoseg": groups}, dict.fromkeys(sets, described), settings, held_out=3)
 
     def loss(weights):
         method = Appearance()
