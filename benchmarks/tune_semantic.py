@@ -206,7 +206,7 @@ def add_presence(examples, arguments, held_out):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--steps", type=int, default=7000)
+    parser.add_argument("--steps", type=int, default=3500)
     parser.add_argument("--mosaics", type=int, default=700)
     parser.add_argument("--fits", type=Path, default=FITS)
     parser.add_argument("--output", type=Path, default=WEIGHTS_FILE)

@@ -11,7 +11,8 @@ from cosal_torch.functional.masks.pieces import Pieces
 _MOST_OBJECTS = 8  # that come from proposals; separate pieces are objects too
 _QUALITY_POWER, _AREA_POWER = 4.0, 0.5
 _LEAST_FRESH = 0.3  # of a proposal: in the mask, and not yet owned
-_LEAST_QUALITY = 0.5
+_LEAST_QUALITY = 0.25
+_BOXED_TRUST = 0.75  # given the box of a whole herd, SAM outlines the herd; given a point alone, one animal
 _LEAST_SHARE = 0.05  # of the first object's area
 _GROWTH = 12  # pixels, by which the objects take over what lies beside them
 
@@ -21,10 +22,11 @@ def _claims(proposals: Proposals, masks: Tensor) -> Tensor:
     held, free = (proposals.logits > 0).flatten(2).float(), masks.flatten(1).float()
     areas, owners = held.sum(2).clamp(min=1), torch.zeros_like(free, dtype=torch.uint8)
     least_area = torch.ones_like(areas[:, :1])
+    qualities = proposals.qualities * torch.where(proposals.is_boxed(), _BOXED_TRUST, 1)
     for number in range(1, _MOST_OBJECTS + 1):
         fresh = (held @ free[..., None])[..., 0]
-        is_eligible = (fresh >= _LEAST_FRESH * areas) & (fresh >= least_area) & (proposals.qualities >= _LEAST_QUALITY)
-        merits = is_eligible * proposals.qualities**_QUALITY_POWER * fresh**_AREA_POWER * fresh / areas
+        is_eligible = (fresh >= _LEAST_FRESH * areas) & (fresh >= least_area) & (qualities >= _LEAST_QUALITY)
+        merits = is_eligible * qualities**_QUALITY_POWER * fresh**_AREA_POWER * fresh / areas
         merit, best = merits.max(1, keepdim=True)
         claimed = held.take_along_dim(best[..., None], 1)[:, 0] * free * (merit > 0)
         owners, free = owners.masked_fill(claimed > 0, number), free - claimed
