@@ -1,7 +1,7 @@
 """Fit `semantic`'s small networks: once for each fold, and once on everything.
 
 The last fit is written to `cosal_torch/methods/semantic/head.safetensors`, with the scores of the others on their
-held-out classes. It needs about 12 GB of memory.
+held-out classes. It needs about 12 GB of memory, or 18 GB on a CPU without bfloat16.
 """
 
 import argparse
@@ -186,7 +186,7 @@ def fit_finding(sources, listings, arguments, held_out):
     descend(trainer.head.salience, trainer.salience_loss, steps // 4, 4e-3)
     descend(trainer.head.ranker, trainer.ranking_loss, steps // 5, 6e-3, decay=0.1)
     descend(trainer.head.free, trainer.free_loss, steps, 4e-3)
-    descend(trainer.head.guided, trainer.guided_loss, steps, 4e-3)
+    descend(trainer.head.guided, trainer.guided_loss, 2 * steps, 4e-3)  # it has more to learn, and overfits later
     save_head(trainer.head, arguments.fits, held_out)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.finishing.working import Working
 from cosal_torch.io.originals import Held, Original, read_all_shrunk
 from cosal_torch.methods.interface import Findings, Method
@@ -39,6 +40,9 @@ class Group(NamedTuple):
     def prompted(self, prompts: Mapping[int, Prompt], method: Method) -> "Group":
         if not prompts:
             return self
+        if self.refiner:
+            refiner = load_refiner(self.refiner, method.device)
+            prompts = {place: refiner.with_outline(one, self.originals[place]) for place, one in prompts.items()}
         marks = marks_of(prompts, [original.size for original in self.originals], method.size)
         return self._replace(marks=Marks(*(field.to(self.images.device) for field in marks)))
 

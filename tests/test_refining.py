@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
+from cosal_torch.functional import mask_boxes, resize
 from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.registry import REFINERS
 from labelled import load_named_groups
@@ -56,6 +57,14 @@ def test_objects_that_touch_come_apart(photos, truths):
     assert torch.equal(found.sum(0), result.masks()[0].long().cpu())
     for truth in first & ~second, second:
         assert max(iou(mask, truth) for mask in found) > 0.85
+
+
+def test_a_box_becomes_the_mask_of_the_thing_in_it(photos, truths):
+    left, top, right, bottom = mask_boxes(truths[4]).tolist()
+    prompt = ct.Prompt(box=(left - 8, top - 8, right + 8, bottom + 8), negatives=[(left, top)])
+    working = ct.cosaliency(photos[3:], device="cpu", prompts={1: prompt}, refine="sam").working
+    truth = resize(truths[4][None, None].float(), (128, 128))[0, 0] > 0.5
+    assert iou(working.maps[1] == 1, truth) > 0.9  # only a mask makes a map certain
 
 
 def test_a_strap_is_kept(labelled_data):

@@ -1,6 +1,7 @@
 """The refiner, from working masks to sharper ones that know their objects."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 from cosal_torch.finishing.refining.fusion import Evidence, Fusion
 from cosal_torch.finishing.refining.owners import find_owners
 from cosal_torch.finishing.refining.proposals import Proposals, propose
-from cosal_torch.finishing.refining.sam import OUTLINE_SIDE, SIDE, Sam
+from cosal_torch.finishing.refining.sam import BOTTOM_RIGHT, NEGATIVE, OUTLINE_SIDE, POSITIVE, SIDE, TOP_LEFT, Sam
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.masks.cleaning import clean_masks
+from cosal_torch.io.originals import Original
+from cosal_torch.prompt import Prompt
 from cosal_torch.runtime.chunks import each_chunk, pixel_cost
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 
@@ -29,6 +32,21 @@ def _at(side: int, planes: Tensor) -> Tensor:
 class Refiner:
     def __init__(self, name: str, device: torch.device) -> None:
         self.sam, self.fusion, self.device = Sam(name, device), Fusion.fitted().to(device), device
+
+    def with_outline(self, prompt: Prompt, original: Original) -> Prompt:
+        """Give a box the mask of the thing in it. Clicks alone are left: SAM would often take a part for the whole."""
+        if prompt.box is None or prompt.mask is not None:
+            return prompt
+        height, width = original.size
+        points = torch.tensor([prompt.box[:2], prompt.box[2:], *prompt.points, *prompt.negatives], device=self.device)
+        meanings = [TOP_LEFT, BOTTOM_RIGHT] + [POSITIVE] * len(prompt.points) + [NEGATIVE] * len(prompt.negatives)
+        logits, qualities = self.sam.outline(
+            self.sam.embed(original.read_shrunk(SIDE)[None].to(self.device)),
+            (points / points.new_tensor([width, height]))[None, None],
+            torch.tensor([[meanings]], device=self.device),
+        )
+        mask = resize(logits[:, :, qualities.argmax()], original.size)[0, 0] > 0
+        return replace(prompt, mask=mask.cpu()) if mask.any() else prompt
 
     def gather(self, images: Tensor, masks: Tensor, beliefs: Tensor) -> tuple[Proposals, Evidence]:
         """From (B, 3, SIDE, SIDE) uint8 images, and (B, S, S) masks and beliefs."""
