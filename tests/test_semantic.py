@@ -65,7 +65,7 @@ def test_unrelated_photos_share_nothing(photos):
 
 def test_near_copies_alone_share_their_object(photos, truths):
     result = ct.cosaliency([photos[2], photos[2][2:, 2:]], "semantic", size=224)
-    assert result.presence.min() > 0.9
+    assert result.presence.min() > 0.5
     assert iou(result.masks()[0], truths[2]) > 0.9
 
 

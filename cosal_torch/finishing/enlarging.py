@@ -1,5 +1,6 @@
 """Batches of working maps and masks, at the size of their originals."""
 
+import torch
 from torch import Tensor
 
 from cosal_torch.functional.image.colour import to_uint8
@@ -11,7 +12,7 @@ from cosal_torch.runtime.chunks import in_cached_blocks, in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
 
 _LIGHT_WORK = 8  # a pixel of an original takes about this many times less memory than a working pixel
-_HAZE = 0.06  # a sharp working map leaves this much room for doubt at either end, which would show as grey
+_BLACK_AT, _WHITE_AT = 0.06, 0.85  # a sharp working map leaves room for doubt, which would show as grey
 
 
 def _cost(working: Tensor, originals: Tensor) -> int:
@@ -34,7 +35,7 @@ def enlarge_to_levels(saliency: Tensor, size: Size) -> Tensor:
 
 def without_haze(maps: Tensor) -> Tensor:
     """Stretch sharp maps about one half. Enlarging them then clips both ends."""
-    return (maps - _HAZE) / (1 - 2 * _HAZE)
+    return 0.5 + (maps - 0.5) / torch.where(maps > 0.5, 2 * _WHITE_AT - 1, 1 - 2 * _BLACK_AT)
 
 
 @in_float32
