@@ -55,7 +55,7 @@ def fit(methods, data):
     weights, bias = regress(signs[has_mask], ious[has_mask])
     return {
         "cross-validated": {
-            "spearman": round(spearmanr(held_out, ious).statistic, 3),
+            "spearman": round(float(spearmanr(held_out, ious).statistic), 3),
             "mean_error": round((held_out - ious).abs().mean().item(), 3),
         },
         "weights": Soundness(*(round(weight, 3) for weight in weights.tolist()))._asdict(),

@@ -1,9 +1,14 @@
-"""The quality bars that are quick to check. `benchmarks/quality.py` measures all of them."""
+"""The quality bars that are quick to check. They are of the shipped fits, which have seen these images.
+
+`benchmarks/quality.py` measures all the figures, with fits that have not.
+"""
 
 import json
 
 import pytest
 
+import scoring
+from labelled import load_named_groups
 from support import cosal
 
 
@@ -18,25 +23,39 @@ def scores(labelled_data, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("method", "max_f", "adaptive_f", "cut_gain"), [("paper", 0.815, 0.79, 0.03), ("appearance", 0.895, 0.88, 0)]
+    ("method", "max_f", "adaptive_f", "iou"), [("paper", 0.847, 0.803, 0.775), ("appearance", 0.93, 0.925, 0.83)]
 )
-def test_image_pair(scores, method, max_f, adaptive_f, cut_gain):
+def test_image_pair(scores, method, max_f, adaptive_f, iou):
     run = "run", "--method", method, "--save", "maps,masks"
     maps, masks = scores("imagepair", "maps", *run), scores("imagepair", "masks", *run)
     assert maps["max_f"] >= max_f
     assert maps["adaptive_f"] >= adaptive_f
-    assert masks["iou"] >= max(0.68, maps["iou"] + cut_gain)
+    assert masks["iou"] >= iou
 
 
 def test_icoseg(scores):
     maps = scores("icoseg", "maps", "run")
-    assert maps["max_f"] >= 0.78
-    assert maps["adaptive_f"] >= maps["max_f"] - 0.04
+    assert maps["max_f"] >= 0.838
+    assert maps["adaptive_f"] >= 0.812
+
+
+@pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), ("sink", 0.72), ("book", 0.69)])
+def test_semantic_in_clutter(labelled_data, group, max_f):
+    pytest.importorskip("timm")
+    groups = {group: load_named_groups(labelled_data, "coco")[group]}
+    assert scoring.max_f(scoring.CrossValidated("semantic", fits=None), groups) >= max_f
 
 
 @pytest.mark.parametrize(
     ("method", "max_f"),
-    [("itti", 0.42), ("frequency_tuned", 0.35), ("spectral_residual", 0.38), ("sism", 0.44), ("csi", 0.42)],
+    [
+        ("prior", 0.775),
+        ("itti", 0.42),
+        ("frequency_tuned", 0.37),
+        ("spectral_residual", 0.405),
+        ("sism", 0.44),
+        ("csi", 0.425),
+    ],
 )
 def test_ecssd(scores, method, max_f):
     assert scores("ecssd", "maps", "saliency", "--method", method)["max_f"] >= max_f
