@@ -23,7 +23,7 @@ def scores(labelled_data, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("method", "max_f", "adaptive_f", "iou"), [("paper", 0.847, 0.803, 0.775), ("appearance", 0.93, 0.925, 0.83)]
+    ("method", "max_f", "adaptive_f", "iou"), [("paper", 0.863, 0.815, 0.795), ("appearance", 0.93, 0.925, 0.83)]
 )
 def test_image_pair(scores, method, max_f, adaptive_f, iou):
     run = "run", "--method", method, "--save", "maps,masks"
@@ -49,7 +49,7 @@ def test_semantic_in_clutter(labelled_data, group, max_f):
 @pytest.mark.parametrize(
     ("method", "max_f"),
     [
-        ("prior", 0.775),
+        ("prior", 0.79),
         ("itti", 0.42),
         ("frequency_tuned", 0.37),
         ("spectral_residual", 0.405),
