@@ -76,6 +76,11 @@ def test_cutouts_from_a_green_screen_have_no_green_rim(labelled_data):
         assert (green - red.maximum(blue) > 40).float().mean() < 0.05
 
 
+def test_the_readme_example_has_no_crumbs_in_its_boxes(photos, truths):
+    boxes = torch.stack([ct.functional.mask_boxes(truth) for truth in truths[:3]])
+    torch.testing.assert_close(ct.cosaliency(photos[:3], device="cpu").boxes(), boxes, atol=2, rtol=0)
+
+
 def test_instances_partition_the_mask(device):
     images = [
         torch.where(disc(40 + shift, 35, 22) | disc(90, 95 - shift, 13), 30, 230).to(torch.uint8) for shift in (0, 9)

@@ -9,7 +9,7 @@ from cosal_torch.methods.interface import MapStyle
 
 _GREY_THRESHOLDS, _ABOVE_GREY = (0.2, 0.6), 1.1
 _DOUBTFUL = (0.005, 0.5)  # levels of a map
-_EVEN_DOUBT = 0.12  # the doubtful area, against the sure one, at which the threshold is one half
+_EVEN_DOUBT = 0.16  # the doubtful area, against the sure one, at which the threshold is one half
 _LEAST_THRESHOLD = 0.015
 _CUT_ITERATIONS = 24  # a nearly binary map is close to its cut from the start
 

@@ -1,7 +1,7 @@
 """The numbers of `appearance`, written by `benchmarks/tune.py`. `weights.py` says what each means.
 
 Max F of the same recipe on classes that it was not fitted on:
-imagepair 0.929, icoseg 0.822, msrc 0.815, pascal 0.626, coco 0.269, davis 0.588.
+imagepair 0.928, icoseg 0.818, msrc 0.815, pascal 0.623, coco 0.270, davis 0.597.
 """
 
 from cosal_torch.functional.matching.evidence import ColourEvidence
