@@ -134,7 +134,7 @@ def colour_evidence(theirs: ndarray, own: ndarray, objects: ndarray, votes: ndar
 def judge_presence(match: ndarray, typical: float) -> ndarray:
     weights = WEIGHTS.presence
     lead = ((match + 1e-4) / (weights.bar_scale * np.clip(typical, 1e-6, 0.45) ** weights.bar_power)) ** 2
-    assurance = (1 - 1 / np.maximum(lead, 1)) * (0.04 + 0.96 * match**2 / (match**2 + 0.15**2))
+    assurance = (1 - 1 / np.maximum(lead, 1) ** 2) * (0.04 + 0.96 * match**2 / (match**2 + 0.15**2))
     return np.where(lead > 1, 1 + assurance, lead) / 2
 
 

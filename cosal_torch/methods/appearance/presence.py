@@ -48,4 +48,4 @@ def judge_presence(match: Tensor, typical: Tensor, weights: PresenceWeights) -> 
     bar = weights.bar_scale * typical.clamp(1e-6, _CLOSEST_TYPICAL) ** weights.bar_power
     lead = ((match + _NO_MATCH) / bar).square()
     beyond_chance = 1 - (1 - _BENEFIT_OF_DOUBT) / (1 + (match / _CHANCE_MATCH).square())
-    return torch.where(lead > 1, 1 + beyond_chance - beyond_chance / lead, lead) / 2
+    return torch.where(lead > 1, 1 + beyond_chance - beyond_chance / lead.square(), lead) / 2
