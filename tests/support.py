@@ -35,10 +35,12 @@ def cosal(*arguments):
     return main([str(argument) for argument in arguments])
 
 
-def cosal_on_two_ranks(*arguments):
+def cosal_on_ranks(count, *arguments):
+    """MKL is put in its reproducible mode: on some CPUs its last bit depends on the threads and on alignment."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, "--nproc-per-node=2", "-m", "cosal_torch", *arguments]
-    return subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+    command = [*launcher, f"--nproc-per-node={count}", "-m", "cosal_torch", *arguments]
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "MKL_CBWR": "COMPATIBLE"}
+    return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
 
 def change_times(folder):

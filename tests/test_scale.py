@@ -1,8 +1,6 @@
 """Batches of mixed groups, groups that are too large to hold, and what keeps a GPU fed."""
 
 import os
-import subprocess
-import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -20,7 +18,7 @@ from cosal_torch.cli.analyses import FindObject
 from cosal_torch.methods import create_method
 from cosal_torch.methods.running import find_in_groups
 from cosal_torch.runtime import streams
-from support import WEIGHT_FREE, contents, cosal, gap, hwc, pixels
+from support import WEIGHT_FREE, contents, cosal, cosal_on_ranks, gap, hwc, pixels
 
 
 @pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -102,12 +100,15 @@ def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp
 def test_two_ranks_give_what_one_process_does(large_group, tree, tmp_path):
     (tree / "kitten/empty.jpg").touch()
     job = ["run", tmp_path / "big", tree, *large_group[2:], "--export", "coco,yolo", "-o"]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, "--nproc-per-node=2", "-m", "cosal_torch", *job, tmp_path / "two"]
-    finished = subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
-    assert finished.returncode == cosal(*job, tmp_path / "one") == 1
+    finished = cosal_on_ranks(2, *job, tmp_path / "two")
+    assert finished.returncode == cosal_on_ranks(1, *job, tmp_path / "one").returncode == 1
     assert "275 written, 1 failed" in finished.stderr
-    assert contents(tmp_path / "two") == contents(tmp_path / "one")
+    two, one = contents(tmp_path / "two"), contents(tmp_path / "one")
+    assert two.keys() == one.keys()
+    for name in (name for name in one if two[name] != one[name]):
+        # One process batches the small groups together, and a float's last bit can then round a pixel the other way.
+        assert name.startswith("maps/in/")
+        assert abs(pixels(tmp_path / "two" / name).astype(int) - pixels(tmp_path / "one" / name)).sum() <= 3
 
 
 def test_ranks_share_a_large_group_and_all_learn_from_the_same_images():
