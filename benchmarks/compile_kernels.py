@@ -46,6 +46,7 @@ def default_calls(batch, side):
     yield "label_pieces", (plane.bool(),)
     yield "flip_specks", (plane.bool(), True, 4)
     yield "draw_masks", (torch.zeros(batch, 4, side, side), images)
+    yield "blend_rims", (images, plane.bool(), plane.bool(), torch.zeros(batch, 8, side, side), 1, 64.0, 4.0)
 
 
 def largest_calls(batch, side):

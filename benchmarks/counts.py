@@ -60,6 +60,7 @@ OPERATIONS = {
     "promote_peaks": lambda maps: 20 * maps.numel(),
     "relax_cut": lambda gain, right, down, iterations, _: 30 * gain.numel() * iterations,
     "draw_masks": lambda rules, images: 40 * images[:, 0].numel(),
+    "blend_rims": lambda images, masks, *_: 10 * masks.numel(),
     "linalg_cholesky_ex": lambda matrices: matrices.numel() * matrices.shape[1] // 3,
 }
 

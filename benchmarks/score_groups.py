@@ -126,8 +126,10 @@ def refinement(data, methods):
         row |= {"boundary_f": mean(map(boundary_f, before, truths)), "refined_f": mean(map(boundary_f, after, truths))}
         row["good_made_bad"] = mean((gains[:, 0] > 0.8) & (gains[:, 1] < 0.6))
         if name == "coco":
-            parts = [one for result in refined for one in result.on_host()]
-            pieces = (find_instances(mask, one.saliency, float(one.presence), None) for mask, one in zip(after, parts))
+            parts = zip(
+                after, flat(one.working.maps for one in refined), flat(one.presence.tolist() for one in refined)
+            )
+            pieces = (find_instances(*part, None) for part in parts)
             row["ap50_of_pieces"] = average_precision((one.as_detections(CPU) for one in pieces), true_instances(data))
             row["ap50"] = average_precision(flat(result.instances() for result in refined), true_instances(data))
         yield row

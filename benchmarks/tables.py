@@ -1,5 +1,7 @@
 """Printing results as Markdown."""
 
+from tabulate import tabulate
+
 
 def _cell(value):
     if not isinstance(value, float):
@@ -9,9 +11,5 @@ def _cell(value):
 
 def print_table(rows):
     """Print dicts, with a column for each key that any of them has."""
-    rows = list(rows)
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    print("|", " | ".join(name.replace("_", " ") for name in names), "|\n" + "|---" * len(names) + "|")
-    for row in rows:
-        print("|", " | ".join(_cell(row.get(name, "")) for name in names), "|")
-    print(flush=True)
+    cells = [{name.replace("_", " "): _cell(value) for name, value in row.items()} for row in rows]
+    print(tabulate(cells, "keys", "github", disable_numparse=True), end="\n\n", flush=True)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cosal_torch import data, functional, metrics, reference, transforms
+    from cosal_torch import data, functional, jobs, metrics, reference, transforms
     from cosal_torch.api import cosaliency, saliency
     from cosal_torch.batch_result import BatchResult
     from cosal_torch.common_object import CommonObject, discover, fit
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cosal_torch.prompt import Prompt
     from cosal_torch.result import Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "BatchResult",
     "CoSaliency",
@@ -24,6 +24,7 @@ __all__ = [
     "discover",
     "fit",
     "functional",
+    "jobs",
     "metrics",
     "reference",
     "saliency",

@@ -35,7 +35,7 @@ def cosaliency(
     """Find the object that two or more images share.
 
     Args:
-        images: paths, PIL images, HWC arrays or CHW tensors, of any sizes; uint8, or floats in [0, 1].
+        images: paths, bytes, binary file objects, PIL images, HWC arrays or CHW tensors, of any sizes.
         method: `appearance`, `semantic` or `paper`.
         device: where to compute and return results. The default is CUDA where there is one.
         prompts: which object is meant, by the places of some of the images.

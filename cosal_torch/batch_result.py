@@ -1,6 +1,7 @@
 """What the modules return: the same members as a `Result`, as stacked tensors on the device."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,16 @@ from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
 from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly, without_haze
-from cosal_torch.finishing.working import Shapes, Working
+from cosal_torch.finishing.layers import Shapes, outlined
+from cosal_torch.finishing.working import Working
+from cosal_torch.functional.masks.matting import cut_out
 from cosal_torch.functional.saliency.crops import mask_boxes
 from cosal_torch.io.images import Pixels
 from cosal_torch.io.originals import Original
+from cosal_torch.outputs.summary import Summary
 from cosal_torch.result import Result
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+from cosal_torch.runtime.precision import in_float32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,19 +57,19 @@ class BatchResult:
 
     def cutouts(self) -> Tensor:
         """(..., 4, H, W) uint8 RGBA."""
-        return self._stacked(list(self.flatten().cutouts()), channels=4)
+        return self._drawn(cut_out, channels=4)
 
     def overlays(self) -> Tensor:
         """(..., 3, H, W) uint8."""
-        return self._stacked(list(self.flatten().overlays()), channels=3)
+        return self._drawn(outlined, channels=3)
 
     def instances(self) -> list[dict[str, Tensor]]:
         """As `Result.instances`, for the images of each group in turn."""
         return list(self.flatten().instances())
 
-    def save(self, folder: str | os.PathLike[str], *kinds: Any, **options: Any) -> None:
+    def save(self, folder: str | os.PathLike[str], *kinds: Any, **options: Any) -> Summary:
         """As `Result.save`."""
-        self.flatten().save(folder, *kinds, **options)
+        return self.flatten().save(folder, *kinds, **options)
 
     def flatten(self) -> Result:
         """The same as one `Result` of all the images."""
@@ -85,18 +91,22 @@ class BatchResult:
         return self.working.shapes(self._originals() if self.working.refiner else [], self.maps.device)
 
     def _originals(self) -> list[Original]:
-        return [Original((image.shape[1], image.shape[2]), Pixels(image)) for image in self.images.flatten(0, -4)]
+        return [Original.of(Pixels(image)) for image in self.images.flatten(0, -4)]
 
-    def _stacked(self, pictures: list[Tensor], channels: int) -> Tensor:
+    @in_float32
+    def _drawn(self, draw: Callable[[Tensor, Tensor], Tensor], channels: int) -> Tensor:
         shape = (*self.presence.shape, channels, *self.maps.shape[-2:])
-        return torch.stack(pictures).view(shape) if pictures else self.images.new_empty(shape)
+        if not self.presence.numel():
+            return self.images.new_empty(shape)
+        inputs, cost = [self.images.flatten(0, -4), self.masks().flatten(0, -3)], pixel_cost(*shape[-2:])
+        return in_chunks(lambda *chunk: [draw(*chunk)], inputs, self.maps.device, cost)[0].contiguous().view(shape)
 
 
 torch.export.register_dataclass(BatchResult, serialized_type_name="cosal_torch.BatchResult")
 # As a dataclass its names would be outputs of the graph, and `torch.export.load` refuses those that are strings.
 register_pytree_node(
     Working,
-    lambda working: ([working.images, working.maps], [working.method, working.refiner]),
+    lambda working: ([working.images, working.maps], [working.method, working.refiner, working.sought]),
     lambda tensors, names: Working(*tensors, *names),
     serialized_type_name="cosal_torch.Working",
 )

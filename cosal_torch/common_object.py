@@ -13,8 +13,9 @@ from cosal_torch.batch_result import BatchResult
 from cosal_torch.finishing.refiners import choose_refiner
 from cosal_torch.finishing.working import Working
 from cosal_torch.group import Group
+from cosal_torch.io.files import digest
 from cosal_torch.io.images import Source
-from cosal_torch.io.object_files import StoredObject, read_object, write_object
+from cosal_torch.io.object_files import StoredObject, encode_object, read_object, write_object
 from cosal_torch.io.originals import hold_group, hold_images
 from cosal_torch.methods import check_options, shared_method
 from cosal_torch.methods.interface import Method
@@ -48,6 +49,15 @@ class CommonObject(nn.Module):
         self.method, self.knowledge = method, nn.Module()
         for name, tensor in to_tensors(learnt).items():
             self.knowledge.register_buffer(name, tensor.to(method.device))
+        self._take_digest()
+        self.register_load_state_dict_post_hook(CommonObject._take_digest)
+
+    def _take_digest(self, *_: object) -> None:
+        """An output folder knows an object by what it learnt, under any name and wherever its backbone lies."""
+        self.digest = digest(encode_object(self.stored()._replace(settings={})))
+
+    def stored(self) -> StoredObject:
+        return StoredObject(self.method.name, self.method.settings(), to_tensors(self.learnt_on(torch.device("cpu"))))
 
     @property
     def size(self) -> int:
@@ -66,26 +76,28 @@ class CommonObject(nn.Module):
         check_images(images, "B")
         images, shrunk = shrink_batch(images, self.method)
         ((maps, presence),) = find_in_stream(self.method, shrunk, [self.learnt_on(shrunk.device)], shrunk.device)
-        working = Working(shrunk, maps, self.method.name, choose_refiner(refine, refiner, shrunk.device))
+        working = Working(shrunk, maps, self.method.name, choose_refiner(refine, refiner, shrunk.device), self.digest)
         return BatchResult.enlarged(images, working, presence)
 
     @in_float32
     def find(self, images: Iterable[Source], *, refine: str | None = None, refiner: str | None = None) -> Result:
-        """Find the object in paths, PIL images, HWC arrays or CHW tensors. `refine` is as for `cosaliency`."""
+        """Find the object in images of any kind that `cosaliency` takes. `refine` is as for `cosaliency`."""
         device = self.method.device
         group = Group.read(hold_images(images), self.method, refiner=choose_refiner(refine, refiner, device))
-        return group.search(self.method, self.learnt_on(device))
+        return group.search(self.method, self.learnt_on(device), self.digest)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a safetensors file. It holds a coarse description of each exemplar, and no backbone's weights."""
-        tensors = to_tensors(self.learnt_on(torch.device("cpu")))
-        write_object(Path(path), StoredObject(self.method.name, self.method.settings(), tensors))
+        """Write a safetensors file, which may replace only a saved object.
+
+        It holds a coarse description of each exemplar, and no backbone's weights.
+        """
+        write_object(Path(path).expanduser(), self.stored())
 
     @staticmethod
     @in_float32
     def load(path: str | os.PathLike[str], device: torch.device | str | None = None, **options: Any) -> "CommonObject":
         """Read what `save` wrote. `options` replace stored settings: pass your own `backbone` again here."""
-        stored, name = read_object(Path(path)), os.fspath(path)
+        stored, name = read_object(Path(path).expanduser()), os.fspath(path)
         try:
             check_options(stored.method, stored.settings)
         except (TypeError, ValueError) as error:

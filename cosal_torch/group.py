@@ -27,6 +27,8 @@ class Group(NamedTuple):
     originals: Sequence[Original]
     marks: Marks | None = None
     refiner: str | None = None
+    large: Tensor | None = None
+    """The images at the refiner's size, if they were kept from their first decoding."""
 
     @staticmethod
     def read(
@@ -42,7 +44,12 @@ class Group(NamedTuple):
             return self
         if self.refiner:
             refiner = load_refiner(self.refiner, method.device)
-            prompts = {place: refiner.with_outline(one, self.originals[place]) for place, one in prompts.items()}
+            prompts = {
+                place: refiner.with_outline(
+                    one, self.originals[place], None if self.large is None else self.large[place]
+                )
+                for place, one in prompts.items()
+            }
         marks = marks_of(prompts, [original.size for original in self.originals], method.size)
         return self._replace(marks=Marks(*(field.to(self.images.device) for field in marks)))
 
@@ -53,10 +60,13 @@ class Group(NamedTuple):
     def learn(self, method: Method) -> Learnt:
         return learn_group(method, self.images, method.device, self.marks)
 
-    def search(self, method: Method, learnt: Learnt) -> Result:
-        """An object that was learnt before."""
-        return self.result(method, find_in_stream(method, self.images, [learnt], method.device, self.marks)[0])
+    def search(self, method: Method, learnt: Learnt, sought: str = "") -> Result:
+        """An object that was learnt before. `sought` is its digest, if it was fitted."""
+        return self.result(method, find_in_stream(method, self.images, [learnt], method.device, self.marks)[0], sought)
 
-    def result(self, method: Method, findings: Findings) -> Result:
-        working = Working(self.images, findings.maps, method.name, self.refiner)
-        return Result(working, findings.presence.to(method.device), self.originals)
+    def result(self, method: Method, findings: Findings, sought: str = "") -> Result:
+        working = Working(self.images, findings.maps, method.name, self.refiner, sought)
+        result = Result(working, findings.presence.to(method.device), self.originals)
+        if self.large is not None:
+            result.shapes = working.shapes(self.originals, method.device, self.large)
+        return result

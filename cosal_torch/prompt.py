@@ -13,7 +13,8 @@ from torch import Tensor
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.io.images import Size, Source
-from cosal_torch.io.labels import read_mask
+from cosal_torch.io.opening import as_encoded
+from cosal_torch.io.painted import read_painted_mask
 from cosal_torch.methods.stack import Marks
 
 _CLICK_RADIUS = 1 / 96  # of the image's side
@@ -34,7 +35,7 @@ class Prompt:
     """The object in one image, in pixels of the upright original. The fields may be combined.
 
     Args:
-        mask: a path, PIL image, array or tensor, of the image's size.
+        mask: an image of any kind, of the same size. It may be painted in any colours.
         box: `(x0, y0, x1, y1)` round the object.
         points: `(x, y)` on the object.
         negatives: `(x, y)` on something else.
@@ -46,6 +47,8 @@ class Prompt:
     negatives: Sequence[Sequence[float]] = ()
 
     def __post_init__(self) -> None:
+        if (encoded := as_encoded(self.mask)) is not None:  # a file object could be read only once
+            object.__setattr__(self, "mask", encoded)
         for name in "points", "negatives":
             given = getattr(self, name)
             object.__setattr__(self, name, _coordinates(name, () if given is None else given, "a list of (x, y)", 2))
@@ -60,14 +63,27 @@ class Prompt:
 
     def check_fits(self, size: Size) -> None:
         height, width = size
+        self._check_in_pixels(size)
         image = f"outside its image of {width}x{height} pixels"
         for x, y in (*self.points, *self.negatives):
             if not (0 <= x < width and 0 <= y < height):
                 raise ValueError(f"the prompt's point ({x:g}, {y:g}) is {image}")
         if self.box is not None:
             left, top, right, bottom = self.box
-            if left < 0 or top < 0 or right > width or bottom > height:
+            if min(left, top) <= -1 or right >= width + 1 or bottom >= height + 1 or left >= width or top >= height:
                 raise ValueError(f"the prompt's box ({left:g}, {top:g}, {right:g}, {bottom:g}) reaches {image}")
+
+    def _check_in_pixels(self, size: Size) -> None:
+        fields = {
+            "box": np.ravel(self.box or ()),
+            "points": np.ravel(self.points),
+            "negatives": np.ravel(self.negatives),
+        }
+        for name, values in fields.items():
+            is_corner_click = name != "box" and all(float(value).is_integer() for value in values)
+            if len(values) and max(values) <= 1 < min(size) and min(values) > -1 and not is_corner_click:
+                pixels = f"multiply x by {size[1]} and y by {size[0]}"
+                raise ValueError(f"the prompt gives its {name} in shares of the image, 0 to 1, not in pixels: {pixels}")
 
     def marks(self, size: Size, side: int) -> Tensor:
         """-> (2, side, side) uint8: what is known to be object, and known to be background."""
@@ -92,15 +108,15 @@ def _clicked(points: Sequence[Sequence[float]], size: Size, side: int) -> Tensor
 def _boxed(box: Sequence[float], size: Size, side: int) -> Tensor:
     """1 on the working pixels that the box touches. Its far edges may be the last pixels, or just beyond them."""
     left, top, right, bottom = box
-    rows = slice(math.floor(top * side / size[0]), math.ceil((bottom + 1) * side / size[0]))
-    columns = slice(math.floor(left * side / size[1]), math.ceil((right + 1) * side / size[1]))
+    rows = slice(math.floor(max(top, 0) * side / size[0]), math.ceil((bottom + 1) * side / size[0]))
+    columns = slice(math.floor(max(left, 0) * side / size[1]), math.ceil((right + 1) * side / size[1]))
     within = torch.zeros(side, side)
     within[rows, columns] = 1
     return within
 
 
 def _drawn(source: Source, size: Size, side: int) -> Tensor:
-    mask = read_mask(source)
+    mask = read_painted_mask(source)
     if mask.shape != size:
         raise ValueError(f"the prompt's mask is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]}")
     if not mask.any():

@@ -31,18 +31,32 @@ SINGLE_IMAGE_METHODS = {
     "csi": "cosal_torch.functional:csi",
 }
 
+
+class PictureEntry(NamedTuple):
+    painter: str
+    layer: str
+    """The full-size layer that it is made from, which a GPU draws where there is one."""
+
+
 PICTURES = {
-    "maps": "cosal_torch.finishing.pictures:grey_map",
-    "masks": "cosal_torch.finishing.pictures:binary_mask",
-    "cutouts": "cosal_torch.finishing.pictures:cutout",
-    "overlays": "cosal_torch.finishing.pictures:overlay",
-    "weighted": "cosal_torch.finishing.pictures:weighted",
-    "instances": "cosal_torch.finishing.pictures:instance_numbers",
+    "maps": PictureEntry("cosal_torch.finishing.pictures:grey_map", "maps"),
+    "masks": PictureEntry("cosal_torch.finishing.pictures:binary_mask", "masks"),
+    "cutouts": PictureEntry("cosal_torch.finishing.pictures:cutout", "cutouts"),
+    "overlays": PictureEntry("cosal_torch.finishing.pictures:overlay", "overlays"),
+    "weighted": PictureEntry("cosal_torch.finishing.pictures:weighted", "weighted"),
+    "instances": PictureEntry("cosal_torch.finishing.pictures:instance_numbers", "masks"),
 }
 """What `--save` and `Result.save` can write, each to the folder of its name."""
 
 EXPORTS = {"coco": "cosal_torch.outputs.coco", "yolo": "cosal_torch.outputs.yolo"}
-"""Modules with `check`, `write`, and the `KINDS` of picture that they need beside `instances`."""
+"""Modules with `write`, the `file_names` that it may write, and the `KINDS` of file that each image needs."""
 
 REFINERS = {"sam": "facebook/sam2.1-hiera-tiny"}
 """Each one's default model."""
+
+DEFAULT_BACKBONE = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+REVISIONS = {
+    DEFAULT_BACKBONE: "c04b5193082a8d5b0c4856c7937384a48136c5de",
+    REFINERS["sam"]: "de431c4043854a71d8101e17995dfe596bf101a5",
+}
+"""The commit of each default model on Hugging Face. Our own weights were fitted to these."""

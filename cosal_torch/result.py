@@ -1,36 +1,39 @@
 """What co-saliency returns for images of any sizes. Maps are found at the working size, and enlarged from there."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from cosal_torch.finishing import pictures
+from cosal_torch.finishing.layers import LAYERS, Shapes, Sketches, Stencils, need_photos
 from cosal_torch.finishing.lazy import LazySequence
-from cosal_torch.finishing.pictures import Pictures, Shape
-from cosal_torch.finishing.working import Shapes, Working
-from cosal_torch.functional.masks.outlines import outline_rules
+from cosal_torch.finishing.pictures import Pictures
+from cosal_torch.finishing.working import Working
 from cosal_torch.functional.saliency.crops import mask_boxes
 from cosal_torch.io.images import Size
 from cosal_torch.io.originals import Original
-from cosal_torch.io.profiles import from_srgb
-from cosal_torch.outputs.saving import save_pictures
+from cosal_torch.outputs.saving import save_result
 from cosal_torch.outputs.sheet import contact_sheet
+from cosal_torch.outputs.summary import Summary
 from cosal_torch.runtime.chunks import each_chunk, pixel_cost
 from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.threads import map_in_threads, own_cores
+from cosal_torch.runtime.trees import moved_to, rows_of
 
 _Item = TypeVar("_Item")
+_Prepared = tuple[Pictures, Stencils]
 
 
-def _read_ahead(one: Pictures) -> Pictures:
-    if isinstance(one.original.source, str):
-        one.pixels  # noqa: B018 - kept, once it has been read
-    return one
+def _read_ahead(prepared: _Prepared) -> _Prepared:
+    if isinstance(prepared[0].original.source, str | bytes):
+        prepared[0].read()
+    return prepared
 
 
 class Result:
@@ -53,11 +56,11 @@ class Result:
     @property
     def maps(self) -> Sequence[Tensor]:
         """One float32 (H, W) map in [0, 1] per image."""
-        return self._each(lambda one: one.map, needs_masks=False)
+        return self._each("probabilities")
 
     def masks(self) -> Sequence[Tensor]:
         """One bool (H, W) mask per image."""
-        return self._each(lambda one: one.mask)
+        return self._each("masks")
 
     def boxes(self) -> Tensor:
         """(N, 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
@@ -71,15 +74,16 @@ class Result:
 
     def cutouts(self, *, trim: bool = False) -> Sequence[Tensor]:
         """One uint8 (4, H, W) RGBA picture per image, with a soft edge. `trim` crops each to its object."""
-        return self._each(pictures.trimmed_cutout if trim else pictures.cutout)
+        paint = pictures.trimmed_cutout if trim else pictures.cutout
+        return self._each("cutouts", lambda one: paint(one).contiguous())
 
     def overlays(self) -> Sequence[Tensor]:
         """One uint8 (3, H, W) picture per image, dimmed outside its outlined mask."""
-        return self._each(pictures.overlay)
+        return self._each("overlays")
 
     def instances(self) -> Sequence[dict[str, Tensor]]:
         """Each mask's K objects, best first: bool `masks` (K, 1, H, W), `boxes` (K, 4), `scores` and `labels` (K,)."""
-        return self._each(lambda one: one.instances.as_detections(self.presence.device))
+        return self._each("masks", lambda one: one.instances().as_detections(self.presence.device))
 
     def save(
         self,
@@ -87,23 +91,26 @@ class Result:
         kinds: Iterable[str] = ("maps", "masks", "cutouts", "overlays"),
         *,
         trim: bool = False,
+        export: Iterable[str] = (),
+        val: float = 0,
         overwrite: bool = False,
-    ) -> None:
+    ) -> Summary:
         """Write pictures and an index, as `cosal run` does. Images that are not files are named by their places."""
-        save_pictures(self.on_host(), self.presence, self.confidence, folder, kinds, trim=trim, overwrite=overwrite)
+        found = moved_to(self.sketches(), "cpu"), self.confidence.cpu(), self.originals, self.working.sought
+        summary = save_result(*found, folder, kinds, trim=trim, export=export, val=val, overwrite=overwrite)
+        for notice in summary.notices():
+            warnings.warn(notice, stacklevel=2)
+        return summary
 
     @cached_property
     def shapes(self) -> Shapes:
         """The masks before they are enlarged."""
         return self.working.shapes(self.originals, self.presence.device)
 
-    def on_host(self) -> list[Pictures]:
-        """Each image's part, for threads to draw from."""
-        working = replace(self.working, images=self.working.images.cpu(), maps=self.working.maps.cpu())
-        masks, guides, owners = self.shapes
-        guides = working.images if owners is None else guides.cpu()
-        shapes = Shapes(masks.cpu(), guides, None if owners is None else owners.cpu())
-        return _split(working, self.presence.cpu(), self.originals, shapes, range(len(self)), torch.device("cpu"))
+    def sketches(self, with_masks: bool = True) -> Sketches:
+        """All that full-size pictures are drawn from, but for the originals."""
+        working, shapes = self.working, self.shapes if with_masks else None
+        return Sketches(working.images, working.maps, self.presence, shapes, working.follows_edges)
 
     def __repr__(self) -> str:
         if not len(self):
@@ -113,63 +120,47 @@ class Result:
         return f"Result of {self.working.method}: {found}, with presence {low:.2f} to {high:.2f}"
 
     def _repr_png_(self) -> bytes | None:
-        return contact_sheet(self._each(pictures.thumbnail, needs_photos=False), self.presence, self.confidence)
+        def thumbnails(indices: range) -> Iterator[Tensor]:
+            return (in_float32(pictures.thumbnail)(one) for one, _ in self._prepared(indices, "masks"))
 
-    def _each(
-        self, make: Callable[[Pictures], _Item], needs_masks: bool = True, needs_photos: bool = True
-    ) -> LazySequence[_Item]:
-        reads_files = needs_photos and (needs_masks or self.working.follows_edges)
+        return contact_sheet(LazySequence(thumbnails, range(len(self))), self.presence, self.confidence)
+
+    def _each(self, layer: str, make: Callable[[Pictures], _Item] | None = None) -> LazySequence[_Item]:
+        """What `make` gives for each image once it has that layer, or else the layer."""
+
+        @in_float32
+        def item(prepared: _Prepared) -> _Item:
+            drawn = prepared[0].with_layers([layer], prepared[1])
+            return make(drawn) if make else drawn.layers[layer].contiguous()  # type: ignore[return-value]
 
         def items(indices: range) -> Iterator[_Item]:
-            threads = min(own_cores(), len(indices)) if reads_files and len(indices) > 1 else 0
-            stream = self._pictures(indices, needs_masks)
-            if reads_files:
+            stream = self._prepared(indices, layer)
+            if need_photos([layer], self.working.follows_edges) and len(indices) > 1:
+                threads = min(own_cores(), len(indices))
                 stream = map_in_threads(_read_ahead, stream, threads, ahead=threads)
-            return map(in_float32(make), stream)
+            return map(item, stream)
 
         return LazySequence(items, range(len(self)))
 
-    def _pictures(self, indices: range, needs_masks: bool) -> Iterator[Pictures]:
-        device, shapes = self.presence.device, self.shapes if needs_masks else None
+    def _prepared(self, indices: range, layer: str) -> Iterator[_Prepared]:
+        """Stencils are worked out for many images at once, so that each then takes only a few launches."""
+        device, whole = self.presence.device, self.sketches(with_masks=not LAYERS[layer].shows_map)
 
-        def prepare(span: slice) -> list[Pictures]:
-            chunk = _split(self.working, self.presence, self.originals, shapes, indices[span], device)
-            _add_rules([(one.shape, one.original) for one in chunk if one.shape])
-            return chunk
+        def prepare(span: slice) -> list[_Prepared]:
+            places = indices[span]
+            rows = slice(places.start, places.stop, places.step) if places.step > 0 else torch.tensor(places)
+            sketches, originals = moved_to(rows_of(whole, rows), device), [self.originals[place] for place in places]
+            stencils = Stencils.of(sketches, [layer], [original.profile for original in originals])
+            singly = (rows_of((sketches, stencils), slice(row, row + 1)) for row in range(len(places)))
+            return [(Pictures(original, sketch), stencil) for original, (sketch, stencil) in zip(originals, singly)]
 
-        cost = pixel_cost(*(self.working.maps if shapes is None else shapes.masks).shape[1:])
+        cost = pixel_cost(*(whole.shapes.masks if whole.shapes else whole.maps).shape[1:])
         for _, chunk in each_chunk(prepare, [cost] * len(indices), device):
             while chunk:
                 yield chunk.pop(0)  # or the chunk would keep every full-size picture alive
 
 
-@in_float32
-def _add_rules(shapes: list[tuple[Shape, Original]]) -> None:
-    """Fit the outlines of many images at once, so that each then takes only a few launches."""
-    if shapes:
-        guides = torch.stack([from_srgb(shape.guide, original.profile) for shape, original in shapes])
-        for (shape, _), rules in zip(shapes, outline_rules(torch.stack([shape.mask for shape, _ in shapes]), guides)):
-            shape.rules = rules
-
-
-def _split(
-    working: Working,
-    presence: Tensor,
-    originals: Sequence[Original],
-    shapes: Shapes | None,
-    indices: range,
-    device: torch.device,
-) -> list[Pictures]:
-    def rows(stack: Tensor) -> Tensor:
-        is_forward = indices.step > 0
-        return (stack[indices.start : indices.stop : indices.step] if is_forward else stack[list(indices)]).to(device)
-
-    each_shape: Iterable[Shape | None] = [None] * len(indices)
-    if shapes is not None:
-        each_shape = map(Shape, *(rows(field) for field in shapes if field is not None))
-    return [
-        Pictures(originals[index], image, saliency, shape, working.follows_edges, present)
-        for index, image, saliency, shape, present in zip(
-            indices, rows(working.images), rows(working.maps), each_shape, rows(presence)
-        )
-    ]
+# So that its tensors are found when it moves between streams.
+register_pytree_node(
+    Result, lambda result: ([result.working, result.presence, result.originals], None), lambda parts, _: Result(*parts)
+)

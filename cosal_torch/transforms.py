@@ -1,12 +1,13 @@
 """Transforms in the style of torchvision's v2. They take unnormalised images, and keep masks and boxes aligned."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -21,28 +22,23 @@ from cosal_torch.runtime.checks import check_choice, check_images, check_number
 from cosal_torch.runtime.devices import resolve_device
 
 
-def _parts(sample: Any) -> Iterable[Any]:
-    if isinstance(sample, Mapping):
-        return sample.values()
-    return sample if isinstance(sample, tuple | list) else ()
+def _sample_of(inputs: tuple[Any, ...]) -> Any:
+    """A transform's arguments, with any mapping, such as transformers' `BatchFeature`, as a plain dict."""
+    sample = inputs if len(inputs) > 1 else inputs[0]
+    return tree_map_only(Mapping, _as_dict, sample, is_leaf=_is_mapping)
 
 
-def _leaves(sample: Any) -> list[Any]:
-    return [leaf for part in _parts(sample) for leaf in _leaves(part)] or [sample]
+def _is_mapping(part: Any) -> bool:
+    return isinstance(part, Mapping)
 
 
-def _mapped(sample: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(sample, Mapping):
-        return {key: _mapped(part, change) for key, part in sample.items()}
-    if isinstance(sample, tuple | list):
-        parts = [_mapped(part, change) for part in sample]
-        return parts if isinstance(sample, list) else tuple(parts)
-    return change(sample)
+def _as_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: _sample_of((part,)) for key, part in mapping.items()}
 
 
 def _first_image(sample: Any) -> Any:
     """The first that is marked as an image, or else the first tensor shaped like one."""
-    parts = _leaves(sample)
+    parts = tree_leaves(sample)
     marked = [part for part in parts if isinstance(part, tv_tensors.Image | Image.Image)]
     images = marked or [part for part in parts if type(part) is Tensor and part.ndim >= 3]
     if not images:
@@ -52,10 +48,10 @@ def _first_image(sample: Any) -> Any:
 
 def _named_labels(sample: Any) -> Iterator[Tensor]:
     """Those under a label's key, in dicts at any depth."""
-    if isinstance(sample, Mapping) and isinstance(labels := label_of(sample), Tensor):
-        yield labels
-    for part in _parts(sample):
-        yield from _named_labels(part)
+    for mapping in filter(_is_mapping, tree_leaves(sample, is_leaf=_is_mapping)):
+        if isinstance(labels := label_of(mapping), Tensor):
+            yield labels
+        yield from _named_labels(list(mapping.values()))
 
 
 def _in_rgb(image: Image.Image | Tensor) -> Tensor:
@@ -93,7 +89,7 @@ class AttachSaliency(_SaliencyTransform):
     """
 
     def forward(self, *inputs: Any) -> Any:
-        sample = inputs if len(inputs) > 1 else inputs[0]
+        sample = _sample_of(inputs)
         image = _in_rgb(_first_image(sample))
         attached = tv_tensors.Mask(self._maps(image).view(*image.shape[:-3], *image.shape[-2:]))
         if isinstance(sample, Mapping):
@@ -149,12 +145,14 @@ class SaliencyMix(_SaliencyTransform):
         self.num_classes, self.alpha = num_classes, alpha
 
     def forward(self, *inputs: Any) -> Any:
-        sample = inputs if len(inputs) > 1 else inputs[0]
+        sample = _sample_of(inputs)
         images, labels = _first_image(sample), next(_named_labels(sample), label_of(sample))
         check_images(images, "B")
         if not isinstance(labels, Tensor):
             raise TypeError('mixing needs a tensor of labels: after the images, or in a dict under "labels"')
-        planes = [part for part in _leaves(sample) if isinstance(part, Tensor) and part.ndim > 1 and part is not labels]
+        planes = [
+            part for part in tree_leaves(sample) if isinstance(part, Tensor) and part.ndim > 1 and part is not labels
+        ]
         batch, _, height, width = images.shape
         if labels.shape not in ((batch,), (batch, self.num_classes)):
             raise ValueError(f"labels must be ({batch},) or ({batch}, {self.num_classes}), got {tuple(labels.shape)}")
@@ -174,4 +172,4 @@ class SaliencyMix(_SaliencyTransform):
         classes = (F.one_hot(labels.long(), self.num_classes) if labels.ndim == 1 else labels).float()
         share = pasted.float().mean((1, 2))[:, None].to(labels.device)
         mixed = {id(stack): paste(stack) for stack in planes} | {id(labels): classes.lerp(classes.roll(1, 0), share)}
-        return _mapped(sample, lambda part: mixed.get(id(part), part))
+        return tree_map(lambda part: mixed.get(id(part), part), sample)

@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,16 @@ from hypothesis import settings
 from PIL import Image
 
 from cosal_torch.io.originals import read_shrunk
-from support import EXAMPLES, ROOT
+from support import DOORS, EXAMPLES, ROOT
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+
+if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # each takes its share of the cores
+    os.environ["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // workers))
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -51,6 +56,20 @@ def working(photos):
 def tree(tmp_path):
     """A copy of the example images that a test may change."""
     return shutil.copytree(EXAMPLES / "images", tmp_path / "in")
+
+
+@pytest.fixture
+def small_tree(tree):
+    """The same at a quarter of the size, for tests that run many jobs."""
+    for path in tree.rglob("*.jpg"):
+        Image.open(path).reduce(4).save(path, quality=90)
+    return tree
+
+
+@pytest.fixture(params=DOORS)
+def door(request, capsys):
+    """Each way to write an output folder."""
+    return partial(DOORS[request.param], capsys)
 
 
 @pytest.fixture(scope="session")

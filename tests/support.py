@@ -2,12 +2,15 @@ import csv
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from PIL import Image
 
+import cosal_torch as ct
 from cosal_torch.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -36,9 +39,13 @@ def cosal(*arguments):
 
 
 def cosal_on_ranks(count, *arguments):
+    return launch_ranks(count, "-m", "cosal_torch", *arguments)
+
+
+def launch_ranks(count, *arguments):
     """MKL is put in its reproducible mode: on some CPUs its last bit depends on the threads and on alignment."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, f"--nproc-per-node={count}", "-m", "cosal_torch", *arguments]
+    command = [*launcher, f"--nproc-per-node={count}", *arguments]
     settings = {"GLOO_SOCKET_IFNAME": "lo", "MKL_CBWR": "COMPATIBLE"}
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
@@ -66,3 +73,45 @@ def index_rows(folder):
 
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def outputs(folder):
+    """Its contents, less the ledgers."""
+    return {name: data for name, data in contents(folder).items() if not name.startswith(".cosal/")}
+
+
+def yolo_images(folder, side="train"):
+    """The files that `data.yaml` names, as a folder or in a list."""
+    named = folder / yaml.safe_load((folder / "data.yaml").read_text(encoding="utf-8"))[side]
+    return sorted(named.iterdir() if named.is_dir() else map(folder.joinpath, named.read_text().splitlines()))
+
+
+def through_the_shell(capsys, inputs, out, thing=None, **options):
+    """Like the other doors, it returns what the user was told, and raises an error if the job is refused."""
+    flags = []
+    for name, value in options.items():
+        flags += [f"--{name}"] if value is True else [f"--set=size={value}" if name == "size" else f"--{name}={value}"]
+    capsys.readouterr()
+    status = cosal(*(["find", thing] if thing else ["run"]), inputs, "-o", out, *flags)
+    told = capsys.readouterr().err
+    if status == 2:
+        raise FileExistsError(told)
+    return told
+
+
+def through_jobs(capsys, inputs, out, thing=None, **options):
+    summary = ct.jobs.find(thing, inputs, out, **options) if thing else ct.jobs.run(inputs, out, **options)
+    return "\n".join(summary.notices())
+
+
+def through_a_result(capsys, inputs, out, thing=None, save="maps", export=(), val=0, overwrite=False, **options):
+    """The images of the tree are one group here."""
+    paths = sorted(path for path in inputs.rglob("*") if path.is_file())
+    result = ct.CommonObject.load(thing).find(paths) if thing else ct.cosaliency(paths, **options)
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always", UserWarning)
+        result.save(out, save, export=export, val=val, overwrite=overwrite)
+    return "\n".join(str(one.message) for one in told)
+
+
+DOORS = {"shell": through_the_shell, "jobs": through_jobs, "result": through_a_result}

@@ -9,14 +9,15 @@ from PIL import Image
 
 import counts
 from cosal_torch import ops
+from cosal_torch.bench import job as bench_job
+from cosal_torch.bench import tables as bench
 from cosal_torch.bench.kernels import KernelCall, kernel_calls
 from cosal_torch.bench.scenes import scenes
-from cosal_torch.cli import bench, bench_job
-from cosal_torch.cli.bench_inputs import Workload
+from cosal_torch.bench.workload import Workload
 from cosal_torch.cli.bench_report import compare
 from support import cosal
 
-QUICK = "--repeats", 1, "--batch-sizes", 1, "--device", "cpu"
+QUICK = "--repeats", 1, "--batch-sizes", 1, "--device", "cpu", "--tables", "kernels,stages,module,job"
 PARTS = "decoding", "model", "masks", "writing"
 
 
@@ -80,6 +81,15 @@ def test_the_job_reads_the_size_that_was_asked_for(tmp_path, size, written):
     (job := tmp_path / "job").mkdir()
     workload.write(job)
     assert {Image.open(path).size for path in job.glob("*/*")} == written
+
+
+def test_serial_time_adds_the_calls_that_a_gpu_would_get(run, monkeypatch):
+    monkeypatch.setitem(bench._SERIAL_IMAGES, "cpu", 16)
+    (row,) = run("--size", "64x48", "--save", "cutouts", "--export", "coco", "--tables", "serial")["serial"]
+    assert row["images"] == 16
+    assert 10 < row["calls"] < 60  # for a batch, and not for each of its images
+    assert row["serial_ms"] == pytest.approx(row["host_ms"] + 0.01 * row["calls"])
+    assert row["ceiling_per_s"] == pytest.approx(1000 / row["serial_ms"])
 
 
 def test_one_file_is_enough(run, tree):

@@ -19,7 +19,7 @@ from cosal_torch.functional import mask_boxes
 from cosal_torch.io.labels import read_mask
 from cosal_torch.io.originals import Original
 from cosal_torch.outputs import report
-from support import WEIGHT_FREE, change_times, contents, cosal, gap, hwc, index_rows, iou, pixels, rewritten
+from support import WEIGHT_FREE, change_times, contents, cosal, gap, hwc, index_rows, iou, outputs, pixels, rewritten
 
 COMMAND = [sys.executable, "-m", "cosal_torch"]
 
@@ -92,7 +92,7 @@ def test_a_crop_is_the_box_in_the_index(tree, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "outputs"),
+    ("inputs", "written"),
     [
         (["kitten"], {"gravel.png", "lawn.png"}),
         (["cup/wall.jpg", "kitten/lawn.jpg"], {"wall.png", "lawn.png"}),
@@ -100,9 +100,9 @@ def test_a_crop_is_the_box_in_the_index(tree, tmp_path):
         (["kitten", "cup/wall.jpg", "cup/lawn.jpg"], {"kitten/gravel.png", "kitten/lawn.png", "wall.png", "lawn.png"}),
     ],
 )
-def test_outputs_mirror_the_inputs(tree, tmp_path, inputs, outputs):
+def test_outputs_mirror_the_inputs(tree, tmp_path, inputs, written):
     assert cosal("run", *(tree / name for name in inputs), "-o", tmp_path / "out") == 0
-    assert set(contents(tmp_path / "out/maps")) == outputs
+    assert set(contents(tmp_path / "out/maps")) == written
 
 
 def test_only_what_is_missing_or_changed_is_redone(tree, tmp_path):
@@ -119,19 +119,20 @@ def test_only_what_is_missing_or_changed_is_redone(tree, tmp_path):
     assert contents(out) == first
     assert {name.split("/")[0] for name in rewritten(out, "run", tree, "--save", "maps,masks")} == {"masks"}
     Image.open(tree / "kitten/lawn.jpg").rotate(90).save(tree / "kitten/lawn.jpg")
-    assert rewritten(out, "run", tree) == {"maps/kitten/gravel.png", "maps/kitten/lawn.png"}
-    assert len(rewritten(out, "run", tree, "--set", "size=64")) == 5
-    assert len(rewritten(out, "saliency", tree)) == 5
+    assert rewritten(out, "run", tree) == {
+        f"{kind}/kitten/{name}.png" for kind in ("maps", "masks") for name in ("gravel", "lawn")
+    }
+    assert len(rewritten(out, "run", tree, "--set", "size=64")) == 10
 
 
-def test_a_file_that_goes_bad_loses_its_outputs_until_it_is_mended(tree, tmp_path):
+def test_a_file_that_goes_bad_keeps_its_pictures_and_is_taken_in_once_mended(tree, tmp_path):
     out = tmp_path / "out"
     cosal("run", tree, "-o", out)
     first = contents(out)
     (tree / "cup/wall.jpg").rename(tmp_path / "wall.jpg")
     (tree / "cup/wall.jpg").touch()
     assert cosal("run", tree, "-o", out) == 1
-    assert not (out / "maps/cup/wall.png").exists()
+    assert (out / "maps/cup/wall.png").read_bytes() == first["maps/cup/wall.png"]
     (tmp_path / "wall.jpg").replace(tree / "cup/wall.jpg")
     assert cosal("run", tree, "-o", out) == 0
     assert contents(out) == first
@@ -151,7 +152,7 @@ def test_finishes_after_a_full_disk(tree, tmp_path, monkeypatch, capsys):
         patch.setattr(Image.Image, "save", save_while_there_is_room)
         assert cosal("run", tree, "-o", tmp_path / "out") == 2
     assert "No space left" in capsys.readouterr().err
-    assert contents(tmp_path / "out").items() < contents(tmp_path / "whole").items()
+    assert outputs(tmp_path / "out").items() < outputs(tmp_path / "whole").items()
     assert cosal("run", tree, "-o", tmp_path / "out") == 0
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 

@@ -1,9 +1,10 @@
 """What the CUDA path needs, as far as it can be shown without a GPU."""
 
+import subprocess
+import sys
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from functools import partial
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -13,10 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cosal_torch as ct
 from cosal_torch import ops
+from cosal_torch.bench.serial import AsOnAGpu
 from cosal_torch.functional.regions import description, pyramid
+from cosal_torch.jobs import commands
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
-from cosal_torch.runtime import cuda_graphs
-from support import EXAMPLES, WEIGHT_FREE, cosal, gap, pixels
+from cosal_torch.runtime import precision
+from support import WEIGHT_FREE, cosal, gap, pixels
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -46,25 +49,43 @@ def through_kernels():
         yield launches
 
 
-def test_a_folder_job_runs_every_kernel_and_gives_the_plain_masks(tmp_path, monkeypatch):
+def test_a_folder_job_runs_every_kernel_and_gives_the_plain_cutouts(small_tree, tmp_path, monkeypatch):
     for module in description, pyramid:  # the interpreter takes longer for each step of SLIC than for any other kernel
         monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
     options = {"appearance": [], "paper": ["--set=words=16", "--set=patch_words=16", "--set=regions=1,10,30"]}
 
-    def masks_of_jobs(out, device):
+    def cutouts_of_jobs(out, device):
         for method in WEIGHT_FREE:
-            job = "run", EXAMPLES / "images/kitten", "--method", method, "--set=size=32", *options[method]
-            assert cosal(*job, "--save=masks", "--device", device, "-o", out / method) == 0
-        return [pixels(path) > 0 for path in sorted(out.rglob("*.png"))]
+            job = "run", small_tree / "kitten", "--method", method, "--set=size=32", *options[method]
+            assert cosal(*job, "--save=cutouts", "--device", device, "-o", out / method) == 0
+        return [pixels(path) for path in sorted(out.rglob("*.png"))]
 
-    expected = masks_of_jobs(tmp_path / "plain", "cpu")
+    expected = cutouts_of_jobs(tmp_path / "plain", "cpu")
+    monkeypatch.setattr(commands, "FolderJob", AsOnAGpu)
     with through_kernels() as launches:
-        found = masks_of_jobs(tmp_path / "kernels", KERNEL_DEVICE)
+        found = cutouts_of_jobs(tmp_path / "kernels", KERNEL_DEVICE)
     assert {name for name, *_ in launches} == set(ops.PLAIN_VERSIONS)
     assert len(found) == len(expected) == 4
-    for mask, plain in zip(found, expected):
-        assert 0.05 < plain.mean() < 0.5
-        assert gap(mask, plain) < 1e-4
+    for cutout, plain in zip(found, expected):
+        assert 0.05 < (plain[..., 3] > 127).mean() < 0.5
+        assert gap(cutout[..., 3] > 127, plain[..., 3] > 127) < 1e-4
+        assert gap(cutout, plain) < 0.05
+
+
+def test_a_kernel_that_fails_is_reported_once_and_the_plain_versions_finish_the_job(small_tree, tmp_path, monkeypatch):
+    def fail_to_build(*arguments):
+        raise subprocess.CalledProcessError(1, "gcc")
+
+    expected = ct.jobs.run(small_tree, tmp_path / "plain", save="cutouts", device="cpu")
+    for name in ops.PLAIN_VERSIONS:
+        monkeypatch.setattr(pytest.importorskip("cosal_kernels"), name, fail_to_build)
+        monkeypatch.setattr(ops, name, partial(ops.run_kernel_or_plain, name))  # as the operator does on CUDA
+    monkeypatch.setattr(ops, "_suits_kernels", lambda device: True)
+    monkeypatch.setattr(ops, "_failed_kernels", [])
+    with pytest.warns(RuntimeWarning, match="assign_superpixels failed.*plain torch is used.*gcc") as told:
+        found = ct.jobs.run(small_tree, tmp_path / "out", save="cutouts", device="cpu")
+    assert len(told) == 1
+    assert (found.ok, found.rows) == (True, expected.rows)
 
 
 class Tf32Products(TorchDispatchMode):
@@ -122,6 +143,46 @@ def test_results_do_not_depend_on_tf32_which_is_left_as_it_was(working, device, 
     assert tf32_settings() == settings
 
 
+def readable_flags():
+    backends, readable = torch.backends, set()
+    getters = (
+        torch.get_float32_matmul_precision,
+        lambda: backends.cuda.matmul.allow_tf32,
+        lambda: backends.cudnn.allow_tf32,
+    )
+    for place, getter in enumerate(getters):
+        with suppress(RuntimeError):
+            getter()
+            readable.add(place)
+    return readable
+
+
+def test_the_tf32_flags_can_be_read_at_every_step_of_a_call(working, turn_on_tf32):
+    """Another thread may run between any two lines."""
+
+    def read_flags(frame, event, argument):
+        if frame.f_code.co_filename == precision.__file__:
+            seen.append(readable_flags())
+            return read_flags
+        return None
+
+    turn_on_tf32()
+    before, seen, tracer = readable_flags(), [], sys.gettrace()
+    sys.settrace(read_flags)
+    try:
+        ct.saliency(working[:1], "itti")
+    finally:
+        sys.settrace(tracer)
+    assert len(seen) > 50
+    assert all(before <= readable for readable in seen)
+
+
+def test_attention_on_a_gpu_avoids_cudnn_and_leaves_its_switch_as_it_was():
+    with precision.attention_for_any_shape(torch.device("cuda")):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_convolutions_still_follow_the_general_setting_afterwards(working):
     ct.saliency(working[:1], "itti")
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
@@ -161,9 +222,9 @@ def test_full_size_masks_are_finished_on_the_device(photos, method):
     result = ct.cosaliency(photos[:2], method, "cpu")
     with FakeTensorMode(allow_non_fake_inputs=True):
         on_gpu = ct.Result(result.working, torch.empty(2, device="cuda"), result.originals)
-        outputs = on_gpu.maps[1], on_gpu.masks()[1], on_gpu.overlays()[1][0]
+        outputs = on_gpu.maps[1], on_gpu.masks()[1], on_gpu.overlays()[1][0], on_gpu.cutouts()[1][0]
         assert on_gpu.boxes().is_cuda
-    assert [(output.shape, output.is_cuda) for output in outputs] == [(photos[1].shape[:2], True)] * 3
+    assert [(output.shape, output.is_cuda) for output in outputs] == [(photos[1].shape[:2], True)] * 4
 
 
 def test_paper_refuses_a_cuda_graph_that_it_cannot_capture(monkeypatch):
@@ -172,21 +233,6 @@ def test_paper_refuses_a_cuda_graph_that_it_cannot_capture(monkeypatch):
     monkeypatch.setattr(ops, "uses_kernels", lambda device: False)
     with FakeTensorMode(), pytest.raises(ValueError, match=r"need Triton.*leave cuda_graph off"):
         ct.CoSaliency("paper", cuda_graph=True)(torch.empty(1, 2, 3, 8, 8, dtype=torch.uint8, device="cuda"))
-
-
-def test_a_graph_is_captured_again_once_its_weights_have_moved(monkeypatch):
-    def capture(function, argument):
-        captured.append(len(argument))
-        return cuda_graphs._Capture(SimpleNamespace(replay=lambda: None), argument.clone(), [], [])
-
-    monkeypatch.setattr(cuda_graphs, "_capture", capture)
-    monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    captured, cache, layer = [], cuda_graphs.GraphCache(), torch.nn.Linear(2, 2)
-    for change in layer.float, layer.eval, layer.double:
-        change()
-        for length in 1, 2, 1:
-            cache.run(layer, torch.zeros(length), layer)
-    assert captured == [1, 2, 1, 2]
 
 
 def test_a_device_that_is_not_supported_is_refused_however_it_is_reached(working):

@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+import sys
 
 import cv2
 import numpy as np
@@ -121,6 +122,22 @@ def test_phone_and_camera_files_are_read_or_named(tree, tmp_path):
     assert {statuses[name] for name in ("phone.HEIC", "camera.hif", "old.jpe", "stereo.mpo")} == {"ok"}
     assert "raw format is unsupported" in statuses["raw.NEF"]
     assert "JPEG XL is unsupported" in statuses["new.jxl"]
+
+
+def test_without_its_extra_a_heic_is_named_with_the_command_to_run(tree, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    (tree / "cup/phone.heic").write_bytes((ROOT / "tests/stored/turned.heic").read_bytes())
+    summary = ct.jobs.run(tree / "cup", tmp_path / "out")
+    assert summary.counts == {"written": 3, "failed": 1}
+    assert 'pip install ".[heic]"' in summary.problems["phone.heic"].cause
+
+
+def test_a_raw_file_without_its_name_is_not_taken_for_its_preview(photo):
+    with tifffile.TiffWriter(file := io.BytesIO()) as raw:
+        raw.write(photo, subfiletype=1, subifds=1)
+        raw.write(np.zeros((400, 600), np.uint16))
+    with pytest.raises(UnreadableImageError, match="raw format is unsupported"):
+        read_image(file.getvalue())
 
 
 def exif_block(*entries):

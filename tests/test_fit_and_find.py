@@ -11,8 +11,8 @@ import yaml
 from PIL import Image
 
 import cosal_torch as ct
-from cosal_torch.cli import plan
 from cosal_torch.io.labels import read_mask
+from cosal_torch.jobs import plan
 from support import EXAMPLES, contents, cosal, cosal_on_ranks, index_rows, iou, pixels, rewritten
 
 
@@ -35,15 +35,13 @@ def test_the_commands_give_what_the_functions_do(cup, tree, truths, tmp_path):
     assert yaml.safe_load((out / "data.yaml").read_text())["names"] == {0: "cup"}
 
 
-def test_find_redoes_only_the_images_that_changed_until_the_object_does(cup, tree, tmp_path):
+def test_find_redoes_only_the_images_that_changed(cup, tree, tmp_path):
     out = tmp_path / "out"
     assert len(rewritten(out, "find", cup, tree)) == 5
     assert rewritten(out, "find", cup, tree) == set()
     Image.open(tree / "kitten/lawn.jpg").rotate(90).save(tree / "kitten/lawn.jpg")
     (out / "maps/cup/wall.png").unlink()
     assert rewritten(out, "find", cup, tree) == {"maps/kitten/lawn.png", "maps/cup/wall.png"}
-    assert cosal("fit", tree / "kitten", "-o", cup, "--overwrite") == 0
-    assert len(rewritten(out, "find", cup, tree)) == 5
 
 
 def test_a_search_for_another_object_replaces_no_picture_unless_asked(cup, tree, tmp_path, capsys):
@@ -51,7 +49,7 @@ def test_a_search_for_another_object_replaces_no_picture_unless_asked(cup, tree,
     assert cosal("fit", tree / "kitten", "-o", kitten) == cosal("find", cup, tree, "-o", out) == 0
     before = contents(out)
     assert cosal("find", kitten, tree, "-o", out) == cosal("run", tree, "-o", out) == 2
-    assert "a search for 'cup'" in capsys.readouterr().err
+    assert "a search for another object" in capsys.readouterr().err
     assert contents(out) == before
     assert len(rewritten(out, "find", kitten, tree, "--overwrite")) == 5
 

@@ -1,6 +1,7 @@
 """The files and tensors that users bring, through every interface that takes them."""
 
 import io
+import pickle
 import shutil
 import struct
 import zlib
@@ -18,7 +19,7 @@ from cosal_torch.io.opening import UnreadableImageError
 from cosal_torch.io.originals import read_shrunk
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime.checks import MAX_GROUP_SIZE
-from support import WEIGHT_FREE, contents, cosal, gap, index_rows, pixels
+from support import EXAMPLES, WEIGHT_FREE, contents, cosal, gap, index_rows, pixels
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
 
@@ -74,7 +75,8 @@ def test_saved_forms_through_functions_and_datasets(forms):
     for path, copy in zip(saved, clean):
         assert torch.equal(read_image(path), read_image(copy)), path.name
     expected = ct.cosaliency(clean)
-    for sources in saved, [Image.open(path) for path in saved]:
+    encoded = [path.read_bytes() for path in saved]
+    for sources in saved, [Image.open(path) for path in saved], encoded, map(io.BytesIO, encoded):
         result = ct.cosaliency(sources)
         assert all(map(torch.equal, [*result.maps, *result.masks()], [*expected.maps, *expected.masks()]))
     item = ct.data.GroupFolder(saved[0].parent)[0]
@@ -99,6 +101,31 @@ def test_a_large_rotated_jpeg_is_upright_at_its_true_size(photos, tmp_path, orie
     shrunk, original = read_shrunk(tmp_path / "photo.JPG", 128)
     assert original.size == (1403, 2001)
     assert gap(shrunk, read_shrunk(upright, 128)[0]) < 1
+
+
+@pytest.mark.parametrize("form", [bytes, bytearray, io.BytesIO])
+def test_bytes_and_file_objects_go_wherever_a_path_does(tree, truths, tmp_path, form):
+    paths, mask = sorted((tree / "cup").iterdir()), EXAMPLES / "masks/cup/launch.png"
+    images, prompts = [form(path.read_bytes()) for path in paths], {0: ct.Prompt(mask=form(mask.read_bytes()))}
+    expected = ct.fit(paths, prompts={0: ct.Prompt(mask=mask)}).find(paths).cutouts()
+    assert all(map(torch.equal, ct.fit(images, prompts=prompts).find(images).cutouts(), expected))
+
+    expected, masks = ct.cosaliency(paths).cutouts(), [form(mask.read_bytes())] * 3
+    ((batch, result),) = ct.data.predict(
+        ct.CoSaliency(), pickle.loads(pickle.dumps(ct.data.GroupList([images], [masks])))
+    )
+    assert all(map(torch.equal, result.cutouts(), expected))
+    assert batch.masks.any()
+    assert ct.jobs.run(images, tmp_path / "out", save="cutouts", export="yolo").counts == {"written": 3}
+    assert torch.equal(torch.from_numpy(pixels(tmp_path / "out/cutouts/2.png")).permute(2, 0, 1), expected[2].cpu())
+    assert ct.jobs.run(images, tmp_path / "out", save="cutouts").counts == {"up to date": 3}
+
+    with pytest.raises(TypeError, match="not one image"):
+        ct.cosaliency(images[0])
+    with pytest.raises(UnreadableImageError, match="an image of 4 bytes: it is damaged"):
+        ct.cosaliency([images[0], form(b"junk")])
+    with open(paths[0]) as text, pytest.raises(TypeError, match='open it with "rb"'):
+        ct.cosaliency([text, images[0]])
 
 
 def test_arrays_and_tensors_in_any_layout_are_read_alike(photos):

@@ -62,6 +62,14 @@ def outline(height, width, rows, columns):
     return rules, levels(2, height, width, 3).permute(0, 3, 1, 2)
 
 
+def rim(height, width, step):
+    cells = 2, -(-height // step), -(-width // step)
+    images, nearby = levels(2, height, width, 3).permute(0, 3, 1, 2), 255 * torch.rand(2, 8, *cells[1:])
+    is_rim = torch.rand(cells) < 0.5
+    is_rim[0, : cells[1] // 2] = False
+    return images, blobs(height, width), is_rim, nearby, step, 64.0, 4.0
+
+
 # A small `top` makes ties common.
 CASES = [
     ("assign_superpixels", superpixel_step, (18, 11, 2, 1, 256)),
@@ -90,6 +98,9 @@ CASES = [
     ("flip_specks", lambda: (blobs(1, 30), False, 2), ()),
     ("draw_masks", outline, (70, 150, 9, 12)),
     ("draw_masks", outline, (5, 1, 9, 12)),
+    ("blend_rims", rim, (41, 37, 1)),
+    ("blend_rims", rim, (23, 30, 4)),
+    ("blend_rims", rim, (1, 1, 1)),
 ]
 
 

@@ -63,7 +63,7 @@ def test_a_dark_edge_takes_no_hue_from_the_background():
         torch.tensor(colour, dtype=torch.uint8)[:, None, None] for colour in ((0, 190, 60), (170, 150, 120))
     )
     mask = disc(64, 64, 40)
-    cutout = cut_out(beige.where(disc(64, 64, 37), 30).where(mask, green), mask).int()
+    cutout = cut_out(beige.where(disc(64, 64, 37), 30).where(mask, green)[None], mask[None])[0].int()
     red, green, blue = cutout[:3, mask]
     assert (green - blue).min() >= 0
     assert (red - green).max() <= 20

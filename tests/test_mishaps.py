@@ -7,12 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from cosal_torch.cli import folder_job
-from cosal_torch.data import datasets
 from cosal_torch.finishing import pictures
+from cosal_torch.jobs import folder_job, reading
 from cosal_torch.outputs.folder import OutputFolder
-from cosal_torch.outputs.records import read_record
-from support import ROOT, contents, cosal, index_rows
+from support import contents, cosal, index_rows
 
 
 @pytest.fixture
@@ -31,21 +29,13 @@ def upside_down(source, target):
 
 def test_a_job_on_other_inputs_is_refused_unless_asked(tree, out, tmp_path, capsys):
     before, namesakes = contents(out), upside_down(tree, tmp_path / "other")
-    for inputs in [namesakes], [namesakes / "kitten"], [tree / "cup"], list((tree / "cup").iterdir()):
+    for inputs in [namesakes], [namesakes / "kitten"], list((namesakes / "cup").iterdir()):
         assert cosal("run", *inputs, "-o", out) == 2
         assert "--overwrite" in capsys.readouterr().err
     assert contents(out) == before
     assert cosal("run", namesakes / "kitten", "-o", out, "--overwrite") == 0
     assert cosal("run", namesakes / "kitten", "-o", out) == 0
     assert set(index_rows(out)) == {"gravel.jpg", "lawn.jpg"}
-
-
-def test_other_files_of_one_folder_are_other_inputs_but_a_deleted_one_is_not(tree, tmp_path):
-    launch, lawn, wall = sorted((tree / "cup").iterdir())
-    assert cosal("run", launch, lawn, "-o", tmp_path / "out") == 0
-    assert cosal("run", launch, wall, "-o", tmp_path / "out") == 2
-    lawn.unlink()
-    assert cosal("run", launch, wall, "-o", tmp_path / "out") == 0
 
 
 def test_inputs_may_be_added_removed_and_moved(tree, out, tmp_path):
@@ -58,27 +48,6 @@ def test_inputs_may_be_added_removed_and_moved(tree, out, tmp_path):
     assert len(index_rows(out)) == 9
     assert (out / "maps/kitten/lawn.png").exists()
     assert not any(os.fsencode(tmp_path.name) in data for data in contents(out).values())
-
-
-@pytest.mark.parametrize("keeps_times", [True, False], ids=["in place", "copied"])
-def test_a_folder_of_format_1_is_recognised_and_brought_up_to_date(tmp_path, keeps_times):
-    job = shutil.copytree(ROOT / "tests/stored/job-v1", tmp_path / "job")
-    for path in (job / "in").rglob("*.jpg"):
-        os.utime(path, (1e9, 1e9) if keeps_times else None)
-    assert cosal("run", upside_down(job / "in", tmp_path / "other"), "-o", job / "out") == 2
-    assert cosal("run", job, "-o", tmp_path / "parent") == 0
-    assert len(index_rows(tmp_path / "parent")) == 3
-    for kinds in "maps", "maps,masks":
-        assert cosal("run", job / "in", "-o", job / "out", "--save", kinds) == 0
-    assert {read_record(path).version for path in (job / "out").rglob("*.png")} == {2}
-    assert float(index_rows(job / "out")["cup/wall.jpg"]["confidence"]) > 0.5
-
-
-def test_crops_of_format_1_are_recognised_whatever_their_shape(tmp_path):
-    job = shutil.copytree(ROOT / "tests/stored/job-v1", tmp_path / "job")
-    assert cosal("crop", upside_down(job / "in", tmp_path / "other"), "-o", job / "wide") == 2
-    assert cosal("crop", job / "in", "-o", job / "wide") == 0
-    assert [len(set(Image.open(path).size)) for path in (job / "wide").rglob("*.png")] == [1, 1, 1]
 
 
 def test_a_second_job_at_once_is_refused(tree, tmp_path, capsys):
@@ -125,7 +94,7 @@ def fail_in_torch():
 
 
 @pytest.mark.parametrize("run_out", [fail_in_python, fail_in_torch])
-@pytest.mark.parametrize(("module", "step"), [(datasets, "read_shrunk"), (pictures, "binary_mask")])
+@pytest.mark.parametrize(("module", "step"), [(reading, "read_draft"), (pictures, "binary_mask")])
 def test_running_out_of_memory_costs_only_that_photo(tree, out, monkeypatch, run_out, module, step):
     real = getattr(module, step)
 
@@ -149,12 +118,3 @@ def test_only_pictures_that_cosal_wrote_are_skipped(tree, tmp_path):
     assert statuses.pop("disk") == "failed"
     assert list(statuses.values()) == ["ok"] * 5
     assert cosal("run", tree / "kitten/cutouts", "-o", tmp_path / "again") == 0
-
-
-def test_an_index_that_a_spreadsheet_saved_is_ours_until_it_holds_notes(tree, out, capsys):
-    text = (out / "index.csv").read_text().replace(",", ";")
-    (out / "index.csv").write_text(text, encoding="utf-8-sig")
-    assert cosal("run", tree, "-o", out) == 0
-    (out / "index.csv").write_text(text.replace("confidence", "confidence;my notes"))
-    assert cosal("run", tree, "-o", out) == 2
-    assert "my notes" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -82,3 +83,18 @@ def test_cuda_graph_replay_equals_the_plain_pass(pairs, method):
     for batch, result in zip(batches, [replayed(batch) for batch in batches]):
         assert gap(result.maps, plain(batch).maps) < 1e-5
     assert gap(pickle.loads(pickle.dumps(replayed))(pairs).maps, plain(pairs).maps) < 1e-5
+
+
+@needs_gpu
+def test_a_cuda_graph_may_be_shared_by_threads_and_by_predict(pairs):
+    plain, replayed = ct.CoSaliency().cuda(), ct.CoSaliency(cuda_graph=True).cuda()
+    batches = [pairs[:1], pairs[1:]] * 8
+
+    def through_predict(batch):
+        return next(ct.data.predict(replayed, [batch]))[1].working.maps
+
+    with ThreadPoolExecutor(4) as pool:
+        predicted, called = pool.map(through_predict, batches), pool.map(replayed, batches)
+        for batch, first, second in zip(batches, predicted, called):
+            expected = plain(batch).working.maps[0]
+            assert max(gap(first, expected), gap(second.working.maps[0], expected)) < 1e-5

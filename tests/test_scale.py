@@ -1,8 +1,7 @@
 """Batches of mixed groups, groups that are too large to hold, and what keeps a GPU fed."""
 
+import operator
 import os
-from contextlib import contextmanager
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cosal_torch as ct
 from cosal_torch.bench.scenes import scenes
-from cosal_torch.cli import folder_job, plan
-from cosal_torch.cli.analyses import FindObject
+from cosal_torch.jobs import plan
+from cosal_torch.jobs.analyses import FindObject
+from cosal_torch.jobs.options import Staffing
 from cosal_torch.methods import create_method
 from cosal_torch.methods.running import find_in_groups
-from cosal_torch.runtime import streams
-from support import WEIGHT_FREE, contents, cosal, cosal_on_ranks, gap, hwc, pixels
+from support import WEIGHT_FREE, contents, cosal, cosal_on_ranks, gap, hwc, outputs, pixels
 
 
 @pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -80,13 +79,13 @@ def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp
 
     streamed = []
 
-    def start(self, batch, role, prompts, real=FindObject.start):
-        streamed.extend(batch.members if role is plan.Role.STREAM else [])
+    def judge(self, images, lengths, prompts, real=FindObject.judge):
+        streamed.extend(images.originals)
         if len(streamed) > room:
             raise KeyboardInterrupt
-        return real(self, batch, role, prompts)
+        return real(self, images, lengths, prompts)
 
-    monkeypatch.setattr(FindObject, "start", start)
+    monkeypatch.setattr(FindObject, "judge", judge)
     room = 200
     assert cosal(*large_group, "-o", tmp_path / "out") == 130
     done, room = len(contents(tmp_path / "out/maps")), 999
@@ -103,7 +102,7 @@ def test_two_ranks_give_what_one_process_does(large_group, tree, tmp_path):
     finished = cosal_on_ranks(2, *job, tmp_path / "two")
     assert finished.returncode == cosal_on_ranks(1, *job, tmp_path / "one").returncode == 1
     assert "275 written, 1 failed" in finished.stderr
-    two, one = contents(tmp_path / "two"), contents(tmp_path / "one")
+    two, one = outputs(tmp_path / "two"), outputs(tmp_path / "one")
     assert two.keys() == one.keys()
     for name in (name for name in one if two[name] != one[name]):
         # One process batches the small groups together, and a float's last bit can then round a pixel the other way.
@@ -116,47 +115,18 @@ def test_ranks_share_a_large_group_and_all_learn_from_the_same_images():
     shares = [plan.plan_groups([plan.Folder(".", entries)], {"7.jpg"}, 100, rank, 3)[0] for rank in range(3)]
     assert [len(unit.tasks) for unit in shares] == [10, 10, 10]
     assert sorted(entry for unit in shares for task in unit.tasks for entry in task.entries) == sorted(entries)
-    assert shares[0].survey == shares[2].survey
-    assert (len(shares[0].survey.entries), shares[0].survey.entries[0].name) == (plan.SURVEY_SIZE, "7.jpg")
+    assert shares[0].sample == shares[2].sample
+    assert (len(shares[0].sample.entries), shares[0].sample.entries[0].name) == (plan.SAMPLE_SIZE + 1, "7.jpg")
 
 
 def test_a_rank_has_its_share_of_the_cores(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    assert folder_job.staff_for(torch.device("cuda"), 1, None)[:2] == (8, 8)
+    assert Staffing.of(torch.device("cuda"), 10_000, None)[:2] == (15, True)
 
 
-def test_reading_an_outcome_waits_for_that_one_alone():
-    """Streams that only note how many batches each must wait for."""
-
-    class Stream:
-        def __init__(self, device=None):
-            self.awaited = 0
-
-        def record_event(self):
-            return self.awaited
-
-        def wait_event(self, event):
-            self.awaited = max(self.awaited, event)
-
-        def wait_stream(self, other):
-            self.wait_event(other.awaited)
-
-    current = [Stream()]
-
-    @contextmanager
-    def using(stream):
-        current.append(stream)
-        yield
-        current.pop()
-
-    def compute(number):
-        current[-1].awaited = number
-        started.append(number)
-        return number
-
-    started = []
-    with mock.patch.multiple(torch.cuda, Stream=Stream, stream=using, current_stream=lambda _: current[-1]):
-        outcomes = streams.overlapped([1, 2, 3], int, compute, torch.device("cuda"))
-        assert [(number, started[-1], current[0].awaited) for number in outcomes] == [(1, 2, 1), (2, 3, 2), (3, 3, 3)]
+def test_most_reruns_keep_their_sample_when_a_few_files_join_thousands():
+    entries = [plan.Entry("", f"IMG_{place}.jpg", "") for place in range(2500)]
+    samples = [plan.sample_of(entries[:count]) for count in range(2000, 2500, 5)]
+    assert sum(map(operator.eq, samples, samples[1:])) > 0.75 * len(samples)

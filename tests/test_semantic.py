@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 
 import cosal_torch as ct
-from cosal_torch import functional
+from cosal_torch import registry
+from cosal_torch.finishing.refining.sam import Sam
 from support import ROOT, cosal, gap, index_rows, iou
 
 timm = pytest.importorskip("timm")
@@ -91,12 +93,6 @@ def test_runs_on_fake_cuda_tensors():
     assert (masks.shape, masks.is_cuda) == ((1, 18, 200, 150), True)
 
 
-def test_pooling_equals_averaging_enlarged_features(working):
-    planes, (labels, _) = torch.randn(5, 6, 9, 11), functional.superpixels(functional.rgb_to_lab(working))
-    expected = functional.region_means(functional.resize(planes, (128, 128)), labels, 256)
-    torch.testing.assert_close(functional.pool_patches(planes, labels, 256), expected, atol=1e-3, rtol=0)
-
-
 def test_errors_say_what_to_do(monkeypatch, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({}))
     with pytest.raises(OSError, match="pass their folder"):
@@ -109,3 +105,17 @@ def test_errors_say_what_to_do(monkeypatch, tmp_path):
 def test_runs_from_the_shell(tree, tmp_path):
     assert cosal("run", tree / "kitten", "-o", tmp_path / "out", "--method", "semantic", "--set", "size=224") == 0
     assert [float(row["presence"]) > 0.5 for row in index_rows(tmp_path / "out").values()] == [True, True]
+
+
+def test_the_default_models_are_asked_for_at_their_pinned_commits(monkeypatch):
+    def note(*arguments, **options):
+        asked.append(f"{arguments} {options}")
+        raise OSError
+
+    asked = []
+    monkeypatch.setattr(timm, "create_model", note)
+    monkeypatch.setattr(pytest.importorskip("transformers").Sam2Model, "from_pretrained", note)
+    for load in partial(ct.CoSaliency, "semantic"), partial(Sam, registry.REFINERS["sam"], torch.device("cpu")):
+        with pytest.raises(OSError, match="could not load"):
+            load()
+    assert all(commit in call for commit, call in zip(registry.REVISIONS.values(), asked, strict=True))

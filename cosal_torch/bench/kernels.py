@@ -70,8 +70,8 @@ class _Recorder(TorchDispatchMode):
 
 
 def kernel_calls(pairs: Tensor) -> Iterator[KernelCall]:
-    """One call of each kernel for each shape that it meets in finding the masks of (B, 2, 3, H, W) pairs."""
+    """One call of each kernel for each shape that it meets in cutting out (B, 2, 3, H, W) pairs."""
     with _Recorder() as recorder:
         for method in "appearance", "paper":
-            CoSaliency(method).to(pairs.device)(pairs).masks()
+            CoSaliency(method).to(pairs.device)(pairs).cutouts()
     yield from recorder.calls.values()

@@ -11,9 +11,11 @@ from cosal_torch.cli.arguments import build_parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 on success, 1 if some files failed, and 2 if the command could not run."""
     arguments = build_parser().parse_args(argv)
-    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's warning is stricter than our limit
     try:
-        return resolve_name(arguments.handler)(arguments)
+        handler = resolve_name(arguments.handler)
+        with warnings.catch_warnings():
+            resolve_name("cosal_torch.io.opening:silence_size_warning")()
+            return handler(arguments)
     except (OSError, ValueError, ImportError) as error:
         print(f"cosal: error: {error}", file=sys.stderr)
         return 2

@@ -2,13 +2,15 @@
 
 import argparse
 import ast
-import math
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cosal_torch import __version__, registry
+
+BENCH_TABLES = {"kernels": "kernels", "stages": "results", "module": "throughput", "job": "job", "serial": "serial"}
+"""Each one's key in the JSON."""
 
 
 def _some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -19,17 +21,6 @@ def _some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
         return list(dict.fromkeys(names))
 
     return parse
-
-
-def _aspect(text: str) -> float:
-    width, _, height = text.partition(":")
-    try:
-        ratio = float(width) / float(height or 1)
-    except (ValueError, ZeroDivisionError):
-        ratio = math.nan
-    if not 1e-4 <= ratio <= 1e4:
-        raise argparse.ArgumentTypeError(f"expected a ratio like 16:9 or 1.5, got {text!r}")
-    return ratio
 
 
 def _whole(text: str, least: int = 1) -> int:
@@ -73,7 +64,6 @@ def _add_options(parser: argparse.ArgumentParser, methods: Collection[str]) -> N
         type=_option,
         action="append",
         default=[],
-        dest="options",
         metavar="NAME=VALUE",
         help=f"a parameter of the method, such as size=256; may be repeated. {each}",
     )
@@ -94,12 +84,14 @@ def _add_prompts(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_job(parser: argparse.ArgumentParser, has_report_option: bool = True) -> None:
-    parser.set_defaults(prompts=None, export=[])
     _add_inputs(parser)
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="the output folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace the results of a job on other inputs")
+    parser.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="OUT", help="the output folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace edited outputs, and another job's results")
     parser.add_argument(
-        "--workers", type=partial(_whole, least=0), metavar="N", help="decoding processes (default: by cores)"
+        "--workers",
+        type=partial(_whole, least=0),
+        metavar="N",
+        help="processes that decode and write, or 0 for threads (default: by the cores and the job's size)",
     )
     if has_report_option:
         parser.add_argument("--report", action="store_true", help="write OUT/report.html, for checking by eye")
@@ -117,6 +109,9 @@ def _add_mask_outputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trim", action="store_true", help="crop each cut-out to its object")
     formats = f"training labels, in any of {','.join(registry.EXPORTS)}"
     parser.add_argument("--export", type=_some_of(registry.EXPORTS), default=[], metavar="FORMATS", help=formats)
+    parser.add_argument(
+        "--val", type=float, default=0, metavar="SHARE", help="hold that much of each class out, as in 0.2"
+    )
 
 
 def _add_bench(bench: argparse.ArgumentParser) -> None:
@@ -125,11 +120,14 @@ def _add_bench(bench: argparse.ArgumentParser) -> None:
     _add_device(bench)
     _add_options(bench, registry.METHODS)
     _add_saving(bench)
+    bench.add_argument("--export", type=_some_of(registry.EXPORTS), default=[], metavar="FORMATS", help="as for run")
     bench.add_argument("--size", type=_size, metavar="WxH", help="of the images (default: the inputs' own, or 200x200)")
     groups = "images in a group (default: as the inputs are grouped, or 2)"
     bench.add_argument("--group-sizes", type=partial(_wholes, least=2), metavar="N,N", help=groups)
     batches = "groups in a batch (default: 1,8 on the CPU and 1,32,256 on CUDA)"
     bench.add_argument("--batch-sizes", type=_wholes, metavar="B,B", help=batches)
+    tables = f"which to measure, of {','.join(BENCH_TABLES)} (default: all)"
+    bench.add_argument("--tables", type=_some_of(BENCH_TABLES), default=list(BENCH_TABLES), help=tables)
     bench.add_argument("--repeats", type=_whole, default=5, help="default: %(default)s")
     bench.add_argument("--json", action="store_true", help="print JSON instead of tables")
     bench.add_argument("--compare", type=Path, metavar="JSON", help="give each figure as a ratio to that earlier run")
@@ -144,7 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, handler: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        added.set_defaults(handler=f"cosal_torch.cli.{handler or f'commands:{name}'}")
+        added.set_defaults(handler=f"cosal_torch.cli.{handler or 'commands:main'}")
         return added
 
     run = command("run", "co-saliency: files named together are a group, and so is each folder")
@@ -156,20 +154,19 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "learn the object that all the inputs share, to find it later")
     _add_inputs(fit)
-    fit.add_argument("-o", "--output", required=True, type=Path, metavar="OBJECT", help="a .safetensors file")
+    fit.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="OBJECT", help="a .safetensors")
     fit.add_argument("--overwrite", action="store_true", help="replace an object that is saved there")
     _add_method(fit, fittable)
     _add_options(fit, fittable)
     _add_prompts(fit)
 
     find = command("find", "find a fitted object in each image")
-    find.add_argument("object", type=Path, metavar="OBJECT", help="a file from fit or discover")
+    find.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit or discover")
     _add_job(find)
     _add_options(find, fittable)
     _add_mask_outputs(find)
 
     discover = command("discover", "list the things that recur in all the inputs, and which images hold each")
-    discover.set_defaults(method="semantic", report=True)
     _add_job(discover, has_report_option=False)
     discover.add_argument("--count", type=_whole, default=3, help="the most things to list (default: %(default)s)")
     _add_options(discover, ["semantic"])
@@ -181,7 +178,7 @@ def build_parser() -> argparse.ArgumentParser:
     crop = command("crop", "crop each image to its most salient part")
     _add_job(crop)
     _add_method(crop, registry.SINGLE_IMAGE_METHODS)
-    crop.add_argument("--aspect", type=_aspect, default=1.0, help="width:height, such as 16:9 (default: 1:1)")
+    crop.add_argument("--aspect", default="1:1", help="width:height, such as 16:9 (default: 1:1)")
     crop.add_argument("--scale", type=float, default=1.0, help="share of the largest crop that fits (default: 1)")
 
     evaluate = command("eval", "score maps against masks", "evaluate:main")

@@ -7,14 +7,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from cosal_torch.cli.plots import new_figure
+from tabulate import tabulate
 
-Row = dict[str, Any]
+from cosal_torch.bench.tables import Row
+from cosal_torch.cli.plots import new_figure
 
 _TITLES = {
     "kernels": "Each kernel against its plain version",
     "throughput": "The module, on tensors that are already on the device",
     "job": "A folder job, per image",
+    "serial": "What more cores cannot shorten in a job on a GPU, per image",
     "results": "Each stage beside the NumPy reference",
     "comparison": "Speed-up over the earlier run",
     "changed": "What else differs between the two runs",
@@ -23,6 +25,7 @@ _TITLES = {
 _COMPARED = {
     "throughput": (("group_size", "batch"), ("images_per_s", "with_masks_per_s")),
     "job": (("group_size",), ("decoding_ms", "model_ms", "masks_ms", "writing_ms", "job_ms")),
+    "serial": (("group_size",), ("serial_ms",)),
     "results": (("stage", "pairs"), ("median_ms",)),
 }
 
@@ -35,11 +38,11 @@ def _cell(value: Any) -> str:
 
 def print_table(name: str, rows: Sequence[Row]) -> None:
     if rows:
-        lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*lines)]
-        print(f"\n{_TITLES[name]}")
-        for first, *others in lines:
-            print(first.ljust(widths[0]), *map(str.rjust, others, widths[1:]), sep="  ", flush=True)
+        cells = [{column: _cell(value) for column, value in row.items()} for row in rows]
+        table = tabulate(
+            cells, "keys", "plain", disable_numparse=True, colalign=["left", *["right"] * (len(rows[0]) - 1)]
+        )
+        print(f"\n{_TITLES[name]}\n{table}", flush=True)
 
 
 def _is_table(rows: Any, keys: Sequence[str], figures: Sequence[str]) -> bool:
@@ -64,7 +67,7 @@ def compare(now: dict[str, Any], earlier: dict[str, Any]) -> Iterator[Row]:
     """A row for each figure that both runs have. A speed-up over one means that this run is faster."""
     for table, (keys, figures) in _COMPARED.items():
         before = {tuple(row[key] for key in keys): row for row in earlier.get(table, [])}
-        for row in now[table]:
+        for row in now.get(table, []):
             old = before.get(tuple(row[key] for key in keys), {})
             for figure in filter(old.get, figures):
                 ratio = row[figure] / old[figure]

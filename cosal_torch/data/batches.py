@@ -66,6 +66,9 @@ class Batch:
         return replace(self, images=self.images.to(device, non_blocking=asynchronous), masks=masks)
 
 
+torch.export.register_dataclass(Batch)  # so that its tensors are found when it moves between streams
+
+
 def collate(batches: Sequence[Batch]) -> Batch:
     """A DataLoader's `collate_fn`."""
     masks = [batch.masks for batch in batches if batch.masks is not None]

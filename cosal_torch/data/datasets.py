@@ -17,7 +17,7 @@ from cosal_torch.functional.image.filters import resize
 from cosal_torch.io.folders import counterparts, image_folders
 from cosal_torch.io.images import Source
 from cosal_torch.io.labels import read_mask
-from cosal_torch.io.opening import UnreadableImageError
+from cosal_torch.io.opening import UnreadableImageError, as_encoded
 from cosal_torch.io.originals import Original, read_shrunk
 from cosal_torch.runtime.checks import MAX_GROUP_SIZE, check_number, group_size_fault
 from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
@@ -34,8 +34,18 @@ class _Loaded(NamedTuple):
     mask: Tensor | None
 
 
+def _with_files_read(groups: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]:
+    """File objects become their bytes, since workers can neither pickle one nor share its position."""
+
+    def held(group: Sequence[Any]) -> Sequence[Any]:
+        has_files = isinstance(group, list | tuple) and any(hasattr(image, "read") for image in group)
+        return [as_encoded(image) if hasattr(image, "read") else image for image in group] if has_files else group
+
+    return list(map(held, groups)) if isinstance(groups, list | tuple) else groups
+
+
 class GroupList(Dataset[Batch]):
-    """Groups, or pairs, given as lists of paths, PIL images, arrays or tensors, with optional masks in like lists.
+    """Groups, or pairs, given as lists of images of any kind, with optional masks in like lists.
 
     A file that cannot be read, and a group left with one image, go into the item's `failures`.
     `size` is the working size of the model to be fed.
@@ -47,9 +57,9 @@ class GroupList(Dataset[Batch]):
         self, groups: Sequence[Sequence[Any]], masks: Sequence[Sequence[Any]] | None = None, *, size: int = 128
     ) -> None:
         check_number("size", size, 1, whole=True)
-        if any(isinstance(group, str | os.PathLike) for group in groups):
+        if any(isinstance(group, str | os.PathLike | bytes) for group in groups):
             raise TypeError("groups must be lists of images, not single paths")
-        self.groups, self.masks, self.size = groups, masks, size
+        self.groups, self.masks, self.size = _with_files_read(groups), masks and _with_files_read(masks), size
         self.lengths = [len(group) for group in groups]
         if masks is not None and [len(group) for group in masks] != self.lengths:
             raise ValueError("masks must hold one mask for each image of each group")
@@ -79,7 +89,7 @@ class GroupList(Dataset[Batch]):
         subject = ""
         try:
             image, original = read_shrunk(self._source(self.groups[member.group][member.place]), self.size)
-            original = original if member.path else Original(original.size)
+            original = original if isinstance(original.source, str | bytes) else Original(original.size)
             if self.masks is None:
                 return _Loaded(member, image, original, None)
             subject = "its mask: "

@@ -32,7 +32,7 @@ def predict_batch(model: Model, batch: Batch) -> Result:
         raise ValueError(f"the dataset's size is {size}; make it with size={model.size} for this model")
     method, originals = model.method, batch.originals or [Original(size) for size in batch.sizes]
     if isinstance(model, CommonObject):
-        return Group(batch.images, originals).search(method, model.learnt_on(method.device))
+        return Group(batch.images, originals).search(method, model.learnt_on(method.device), model.digest)
     for length in set(batch.lengths):
         check_group_size(length)
     if len(set(batch.lengths)) == 1:
@@ -56,7 +56,7 @@ def _predict_by_label(model: CoSaliency, images: Tensor, labels: list[Any]) -> R
     findings = Findings(
         *(field.new_zeros(len(images), *field.shape[1:]).index_copy_(0, order, field) for field in found)
     )
-    originals = [Original((image.shape[1], image.shape[2]), Pixels(image)) for image in images]
+    originals = [Original.of(Pixels(image)) for image in images]
     return Group(shrunk, originals, refiner=model.refiner).result(model.method, findings)
 
 

@@ -24,13 +24,16 @@ def enlarge_smoothly(maps: Tensor, size: Size) -> Tensor:
     return maps.clamp(0, 1) if maps.shape[1:] == size else resize(maps[:, None], size)[:, 0].clamp_(0, 1)
 
 
-def enlarge_to_levels(saliency: Tensor, size: Size) -> Tensor:
-    """One (S, S) map -> (H, W) uint8, with no full-size floats on the way."""
+def enlarge_to_levels(maps: Tensor, size: Size) -> Tensor:
+    """(B, S, S) -> (B, H, W) uint8. On the CPU it goes a few rows at a time, with no full-size floats on the way."""
+    if not maps.is_cpu:
+        return to_uint8(resize(maps[:, None], size)[:, 0])
 
     def widened(rows: Tensor) -> Tensor:
         return to_uint8(resize(rows[None, None], (len(rows), size[1]))[0, 0])
 
-    return in_cached_blocks(widened, [resize(saliency[None, None], (size[0], saliency.shape[1]))[0, 0]], size[1])
+    heightened = resize(maps[:, None], (size[0], maps.shape[2])).flatten(0, 2)
+    return in_cached_blocks(widened, [heightened], size[1]).view(-1, *size)
 
 
 def without_haze(maps: Tensor) -> Tensor:

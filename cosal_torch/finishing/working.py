@@ -4,33 +4,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cosal_torch.finishing.confidence import mask_confidence
+from cosal_torch.finishing.layers import Shapes
 from cosal_torch.finishing.masks import make_masks
 from cosal_torch.finishing.refiners import load_refiner
+from cosal_torch.finishing.refining.sam import SIDE as REFINER_SIDE
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.io.originals import Original
 from cosal_torch.methods import METHODS
 from cosal_torch.methods.interface import MapStyle
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
+from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 _MASK_SAY, _NEARLY_SURE = 0.7, 0.9
-
-
-class Shapes(NamedTuple):
-    """The masks of T images, before they are enlarged."""
-
-    masks: Tensor
-    """(T, s, s) bool."""
-    guides: Tensor
-    """(T, 3, s, s) uint8: the images at that size."""
-    owners: Tensor | None
-    """(T, s, s) uint8, from a refiner: which object each pixel is on, counted from one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +32,8 @@ class Working:
     maps: Tensor
     method: str
     refiner: str | None = None
+    sought: str = ""
+    """The digest of the fitted object that was searched for, if one was."""
 
     @property
     def follows_edges(self) -> bool:
@@ -59,16 +52,24 @@ class Working:
         return masks.view(self.maps.shape)
 
     @in_float32
-    def shapes(self, originals: Sequence[Original], device: torch.device) -> Shapes:
+    def shapes(self, originals: Sequence[Original], device: torch.device, large: Tensor | None = None) -> Shapes:
+        """A refiner reads the originals again, unless it is given the images at its own size as `large`."""
         (images, maps), masks = self._flat(), self.masks(device).flatten(0, -3)
         if self.refiner is None or not len(masks):
-            return Shapes(masks, images, None)
+            return Shapes(masks, images)
 
-        def read(index: int, side: int) -> Tensor:
+        def read_one(index: int) -> Tensor:
             if originals[index].source:
                 with suppress(OSError, ValueError):  # it is reported for that image alone, when its edges are drawn
-                    return originals[index].read_shrunk(side)
-            return resize_images(images[index, None], side)[0]
+                    return originals[index].read_shrunk(REFINER_SIDE).to(device)
+            return resize_images(images[index, None], REFINER_SIDE)[0].to(device)
+
+        def read(span: slice) -> Tensor:
+            if large is not None:
+                return large[span]
+            indices = range(len(masks))[span]
+            threads = min(own_cores(), len(indices)) if len(indices) > 1 else 0
+            return torch.stack(list(map_in_threads(read_one, indices, threads)))
 
         # A map that needs a cut to become a mask is no probability, so there the mask has the larger say.
         beliefs = (

@@ -11,7 +11,6 @@ from cosal_torch.functional.masks.hull import hull_areas
 from cosal_torch.functional.masks.matting import cut_out
 from cosal_torch.functional.masks.mixture import colour_log_likelihood, fit_mixtures
 from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, sample_patches, word_histograms
-from cosal_torch.functional.matching.embeddings import pool_patches
 from cosal_torch.functional.matching.evidence import (
     Comparison,
     belief_weights,
@@ -91,7 +90,6 @@ __all__ = [
     "opponent_channels",
     "out_of_view",
     "paint",
-    "pool_patches",
     "prior_cues",
     "projection_distance",
     "promote_peaks",

@@ -68,6 +68,11 @@ def _decoded_as(image: ImageFile.ImageFile, layout: str) -> np.ndarray:
     return np.asarray(again)
 
 
+def has_deep_samples(image: Image.Image) -> bool:
+    """Whether a PNG that is not yet loaded has 16 bits, which its mode does not show."""
+    return image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
 def deep_colours(image: Image.Image) -> np.ndarray | None:
     """(H, W, C) uint16 from a 16-bit colour file that is not yet loaded. Pillow alone keeps only the high bytes."""
     if not isinstance(image, ImageFile.ImageFile) or not image.tile or image.mode not in ("RGB", "RGBA"):

@@ -1,7 +1,6 @@
 """Turning what users have (files, PIL images, arrays and tensors) into upright 8-bit tensors."""
 
-import os
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +9,11 @@ from torch import Tensor
 
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.io.depth import check_samples, declared_peak, deep_colours, to_8_bits
-from cosal_torch.io.opening import FilePath, opened
+from cosal_torch.io.opening import Encoded, as_encoded, opened
 from cosal_torch.io.profiles import cmyk_to_srgb, profile_mode
 from cosal_torch.runtime.checks import check_pixel_count, check_values
 
-Source = FilePath | Image.Image | np.ndarray | Tensor
+Source = Encoded | BinaryIO | Image.Image | np.ndarray | Tensor
 Size = tuple[int, int]
 
 _BACKDROP = 128  # shows through transparency; white or black would swallow objects of that colour
@@ -34,22 +33,23 @@ class Pixels(NamedTuple):
     """An upright image, and the ICC profile of its values if it has one."""
 
     channels: Tensor
-    """(C, H, W) uint8: grey or RGB, then alpha where C is 2 or 4."""
+    """(C, H, W) uint8: grey or RGB, then alpha where C is 2 or 4. A batch of images has a further first axis."""
     profile: bytes | None = None
 
     @property
     def size(self) -> Size:
-        return self.channels.shape[1], self.channels.shape[2]
+        return self.channels.shape[-2], self.channels.shape[-1]
 
     @property
     def colours(self) -> Tensor:
         """(3, H, W), with those hidden by transparency."""
-        return (self.channels if self.alpha is None else self.channels[:-1]).expand(3, -1, -1)
+        colours = self.channels if self.alpha is None else self.channels[..., :-1, :, :]
+        return colours.expand(*colours.shape[:-3], 3, -1, -1)
 
     @property
     def alpha(self) -> Tensor | None:
         """(1, H, W)."""
-        return None if len(self.channels) % 2 else self.channels[-1:]
+        return None if self.channels.shape[-3] % 2 else self.channels[..., -1:, :, :]
 
     def flattened(self) -> Tensor:
         """(3, H, W), with any transparency laid over mid-grey."""
@@ -142,15 +142,16 @@ def read_pixels(source: Source | Pixels) -> Pixels:
     """The result shares memory with a uint8 array or tensor."""
     if isinstance(source, Pixels):
         return source
-    if isinstance(source, str | os.PathLike):
-        with opened(source) as image:
+    if (encoded := as_encoded(source)) is not None:
+        with opened(encoded) as image:
             return _from_pil(image)
     if isinstance(source, Image.Image):
         return _from_pil(source)
     if isinstance(source, np.ndarray):
         return Pixels(_in_8_bits(array_channels(source)))
     if not isinstance(source, Tensor):
-        raise TypeError(f"an image must be a path, PIL image, HWC array or CHW tensor, got {type(source).__name__}")
+        kinds = "a path, bytes, a binary file object, a PIL image, an HWC array or a CHW tensor"
+        raise TypeError(f"an image must be {kinds}; got {type(source).__name__}")
     channels = source.as_subclass(Tensor)[None] if source.ndim == 2 else source.as_subclass(Tensor)
     if channels.ndim != 3 or not 1 <= len(channels) <= 4:
         raise ValueError(f"a tensor image must be (H, W) or (channels, H, W), with 1 to 4 channels; got {source.shape}")

@@ -1,6 +1,4 @@
-"""Reading ground truth, and masks that are drawn as prompts."""
-
-import os
+"""Reading ground truth."""
 
 import numpy as np
 import torch
@@ -9,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from cosal_torch.io.images import Source, array_channels, read_pixels, upright
-from cosal_torch.io.opening import opened
+from cosal_torch.io.opening import as_encoded, opened
 
 _HIGHEST_CLASS = 32
 _VOID = 255
@@ -19,7 +17,7 @@ _VOC_COLOUR_STEP = 64
 
 def has_class_palette(image: Image.Image) -> bool:
     """Are its indices class numbers? Not if it shows only greys, or has black anywhere but at the first index."""
-    if image.mode != "P":
+    if image.mode != "P" or image.has_transparency_data:
         return False
     palette = np.resize(np.array(image.getpalette() or [0], np.uint8), (256, 3))
     used = np.flatnonzero(image.histogram())
@@ -43,7 +41,7 @@ def _numbered_classes(level: Tensor) -> Tensor | None:
     return classes if has_solid_block or classes.sum() > void.sum() else None
 
 
-def _levels(source: Image.Image | np.ndarray | Tensor) -> Tensor:
+def mask_levels(source: Source) -> Tensor:
     """(C, H, W) int32. Whole numbers are labels, and so are not scaled as an image's would be."""
     if isinstance(source, Image.Image) and source.mode.startswith("I"):
         source = np.asarray(upright(source))
@@ -56,23 +54,31 @@ def _levels(source: Image.Image | np.ndarray | Tensor) -> Tensor:
     return read_pixels(source).channels.cpu().int()
 
 
-def read_mask(source: Source) -> Tensor:
-    """-> (H, W) bool, from labels as 0/1 or 0/255, in 1-bit, palette, grey or colour, antialiased or not."""
-    if isinstance(source, str | os.PathLike):
-        with opened(source) as image:
-            return read_mask(image)
+def class_mask(source: Source, levels: Tensor) -> Tensor | None:
+    """The object, if the source, whose `mask_levels` are given, holds class numbers or their colours."""
     if isinstance(source, Image.Image) and has_class_palette(source):
         indices = torch.from_numpy(np.array(upright(source)))
         return (indices > 0) & (indices != _VOID)
-    levels = _levels(source)
     if len(levels) == 3 and (classes := _voc_classes(levels)) is not None:
         return classes
-    level = levels.amax(0)
-    if len(levels) % 2 == 0:
-        colour, alpha = levels[:-1].amax(0), levels[-1]
-        # A mask drawn in one colour on a clear layer is all in its alpha.
-        level = alpha if alpha.min() == 0 and not colour[alpha > 0].any() else colour * alpha // 255
-    if (classes := _numbered_classes(level)) is not None:
+    return _numbered_classes(levels.amax(0)) if len(levels) % 2 else None
+
+
+def _strength(levels: Tensor) -> Tensor:
+    """(C, H, W) -> (H, W). A cut-out, or paint on a clear layer, is all in its alpha."""
+    if len(levels) % 2:
+        return levels.amax(0)
+    return levels[-1] if levels[-1].min() == 0 else levels[:-1].amax(0)
+
+
+def read_mask(source: Source) -> Tensor:
+    """-> (H, W) bool, from labels as 0/1 or 0/255, in 1-bit, palette, grey or colour, antialiased or not."""
+    if (encoded := as_encoded(source)) is not None:
+        with opened(encoded) as image:
+            return read_mask(image)
+    levels = mask_levels(source)
+    if (classes := class_mask(source, levels)) is not None:
         return classes
     # Just above half the peak, which is the field's "above 128" for 0/255 and suits any other pair of labels.
-    return level.long() * 255 > level.max().long() * 128
+    strength = _strength(levels).long()
+    return strength * 255 > strength.max() * 128

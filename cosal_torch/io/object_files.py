@@ -20,11 +20,21 @@ class StoredObject(NamedTuple):
     version: int = FORMAT_VERSION
 
 
-def write_object(path: Path, stored: StoredObject) -> None:
+def encode_object(stored: StoredObject) -> bytes:
     header = {"format_version": stored.version, "method": stored.method, "settings": stored.settings}
     tensors = {name: tensor.clone().contiguous() for name, tensor in stored.tensors.items()}
+    return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)})
+
+
+def check_may_replace(path: Path) -> None:
+    if path.exists() and not holds_object(path) and (path.is_dir() or path.stat().st_size):
+        raise FileExistsError(f"{path} is not a saved object, and would be overwritten; choose another name")
+
+
+def write_object(path: Path, stored: StoredObject) -> None:
+    check_may_replace(path)
     with written_atomically(path) as file:
-        file.write(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)}))
+        file.write(encode_object(stored))
 
 
 def holds_object(path: Path) -> bool:

@@ -1,11 +1,12 @@
 """What was learnt of one group, as the named tensors that are saved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, get_args, get_type_hints
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from cosal_torch.methods.interface import Method
 from cosal_torch.methods.roll import Roll
@@ -15,16 +16,13 @@ _JOINT = "__"  # a buffer's name may hold no dot
 _fields_of = cache(get_type_hints)
 
 
-def _flattened(prefix: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield prefix, value
-    elif value is not None:
-        for name, field in value._asdict().items():
-            yield from _flattened(f"{prefix}{_JOINT}{name}", field)
-
-
 def to_tensors(learnt: Learnt) -> dict[str, Tensor]:
-    return dict([*_flattened("roll", learnt.roll), *_flattened("object", learnt.knowledge)])
+    named = {}
+    for prefix, part in ("roll", learnt.roll), ("object", learnt.knowledge):
+        for path, tensor in tree_flatten_with_path(part)[0]:
+            if tensor is not None:
+                named[prefix + keystr(path).replace(".", _JOINT)] = tensor
+    return named
 
 
 def _rebuilt(prefix: str, kind: Any, tensors: Mapping[str, Tensor]) -> Any:

@@ -10,6 +10,7 @@ from cosal_torch.functional.matching.copies import layout_signatures
 from cosal_torch.methods.exemplars import content_keys
 from cosal_torch.methods.interface import INSIDE, OUTSIDE, Findings, Method
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+from cosal_torch.runtime.trees import rows_of
 
 
 class Marks(NamedTuple):
@@ -73,15 +74,6 @@ class Stack(NamedTuple):
         return Findings(maps, torch.where(self.marks.rows > 0, 1, findings.presence * is_found))
 
 
-def _rows(value: Any, index: slice | Tensor) -> Any:
-    """Of every tensor in nested named tuples and lists."""
-    if isinstance(value, Tensor):
-        return value[index]
-    if isinstance(value, list):
-        return [_rows(item, index) for item in value]
-    return type(value)(*[_rows(field, index) for field in value]) if isinstance(value, tuple) else value
-
-
 class Seen(NamedTuple):
     """A stack, and a method's description of it."""
 
@@ -94,4 +86,5 @@ class Seen(NamedTuple):
 
     def rows(self, index: slice | Tensor) -> "Seen":
         marks = self.stack.marks and self.stack.marks._replace(rows=self.stack.marks.rows[index])
-        return Seen(_rows(self.stack._replace(marks=None), index)._replace(marks=marks), _rows(self.description, index))
+        stack = rows_of(self.stack._replace(marks=None), index)._replace(marks=marks)
+        return Seen(stack, rows_of(self.description, index))

@@ -6,8 +6,9 @@ Each is a torch operator, so `torch.compile` and fake tensors see one node with 
 import os
 import shutil
 import sysconfig
+import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosal_torch.ops import affinities, masks, peaks, regions, words
+from cosal_torch.ops import affinities, masks, peaks, regions, rims, words
 
 PLAIN_VERSIONS: dict[str, Callable[..., Any]] = {}
 """By name. `cosal_kernels` has a launcher of each name, with the same arguments."""
@@ -35,26 +36,41 @@ def triton_can_build() -> bool:
 
 
 _TRITON_CAN_BUILD = triton_can_build()
+_failed_kernels: list[str] = []
 
 
 @cache
-def uses_kernels(device: torch.device) -> bool:
+def _suits_kernels(device: torch.device) -> bool:
     return device.type == "cuda" and _TRITON_CAN_BUILD and torch.cuda.get_device_capability(device) >= _OLDEST_CARD
+
+
+def uses_kernels(device: torch.device) -> bool:
+    return not _failed_kernels and _suits_kernels(device)
+
+
+def run_kernel_or_plain(name: str, *arguments: Any) -> Any:
+    """Once one kernel has failed to build or launch, none is tried again: the cause is most often common to all."""
+    if uses_kernels(arguments[0].device):
+        try:
+            return getattr(import_module("cosal_kernels"), name)(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton, its C compiler and the driver each have their own types
+            _failed_kernels.append(name)
+            if len(_failed_kernels) == 1:
+                fault = f"the Triton kernel {name} failed, so plain torch is used from here on, which is slower"
+                warnings.warn(f"{fault}. The cause: {type(error).__name__}: {error}", RuntimeWarning, stacklevel=2)
+    return PLAIN_VERSIONS[name](*arguments)
 
 
 def _define(plain: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
     """Register a plain version, its kernel of the same name, and a function that gives its output shapes."""
     name = plain.__name__
-
-    def on_cuda(*arguments: Any) -> Any:
-        chosen = getattr(import_module("cosal_kernels"), name) if uses_kernels(arguments[0].device) else plain
-        return chosen(*arguments)
-
     PLAIN_VERSIONS[name] = plain
     _LIBRARY.define(name + torch.library.infer_schema(plain, mutates_args=()))
     _LIBRARY.impl(name, plain, "CompositeExplicitAutograd")
     if _TRITON_CAN_BUILD:
-        _LIBRARY.impl(name, on_cuda, "CUDA")
+        _LIBRARY.impl(name, partial(run_kernel_or_plain, name), "CUDA")
     torch.library.register_fake(f"cosal::{name}", outputs, lib=_LIBRARY)
     return getattr(torch.ops.cosal, name).default
 
@@ -89,3 +105,4 @@ relax_cut = _define(masks.relax_cut, lambda gain, *_: _like(gain))
 label_pieces = _define(masks.label_pieces, lambda planes: _like(planes, torch.int32))
 flip_specks = _define(masks.flip_specks, lambda planes, *_: _like(planes))
 draw_masks = _define(masks.draw_masks, lambda rules, images: _like(images[:, 0], torch.bool))
+blend_rims = _define(rims.blend_rims, lambda images, masks, *_: images.new_empty((*masks.shape, 4)))

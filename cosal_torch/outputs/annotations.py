@@ -1,47 +1,24 @@
 """An image's objects in the forms that trainers read: run lengths and polygons."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cosal_torch.finishing.instances import Instances
-from cosal_torch.outputs.folder import OutputFolder
-from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.records import Record
 
 _TOLERANCE = 0.4  # pixels by which a polygon may stray from the outline
 _PIXELS_PER_TOLERANCE = 1500  # it grows with a photo beyond this, since trainers shrink those anyway
 
 
 class Labels(NamedTuple):
-    """What an export is made of."""
+    """All that the exports need of one image."""
 
-    outputs: OutputFolder
-    classes: list[str]
-    images: Callable[[], Iterable[tuple[int, Entry, Record]]]
-    """Goes through every finished image, with the place of its class and the record that holds its objects."""
-
-
-def run_lengths(crop: np.ndarray, left: int, top: int, height: int, width: int) -> list[int]:
-    """COCO's counts for a mask that is `crop` at (left, top): runs down the columns, the first being background."""
-    column, row = np.nonzero(np.diff(crop, axis=0, prepend=False, append=False).T)
-    edges, repeats = np.unique((column + left) * height + row + top, return_counts=True)
-    edges = edges[repeats == 1]  # a run that goes on into the next column does not end
-    return np.diff(edges[edges < height * width], prepend=0, append=height * width).tolist()
-
-
-def packed(counts: list[int]) -> str:
-    """COCO's text form: each count, less the one two before it, in groups of five bits."""
-    characters = []
-    for place, count in enumerate(counts):
-        value, goes_on = count - counts[place - 2] if place > 2 else count, True
-        while goes_on:
-            group, value = value & 0x1F, value >> 5
-            goes_on = value != (-1 if group & 0x10 else 0)
-            characters.append(chr(48 + group + (0x20 if goes_on else 0)))
-    return "".join(characters)
+    objects: list[dict[str, Any]]
+    """Each one's `bbox`, `area`, `score`, run-length `counts` and `polygon`."""
+    signature: str = ""
+    """By which its near-copies are known."""
 
 
 def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
@@ -82,18 +59,29 @@ def polygon(crop: np.ndarray, tolerance: float) -> np.ndarray:
 
 
 def describe_objects(instances: Instances) -> list[dict[str, Any]]:
+    from pycocotools.mask import encode
+
     _, height, width = instances.runs.shape
     tolerance = _TOLERANCE * max(1, max(height, width) / _PIXELS_PER_TOLERANCE)
-    objects = []
+    objects, numbers = (
+        [],
+        instances.runs.paint(instances.numbers.astype(np.min_scalar_type(-len(instances.scores) - 1))),
+    )
     for number, ((left, top, right, bottom), score) in enumerate(zip(instances.boxes().tolist(), instances.scores), 1):
-        crop = instances.mask(number).numpy()[top : bottom + 1, left : right + 1]
+        window, by_columns = np.s_[top : bottom + 1, left : right + 1], np.zeros((height, width), np.uint8, order="F")
+        by_columns[window] = crop = numbers[0].numpy()[window] == number
         objects.append(
             {
                 "bbox": [left, top, right - left + 1, bottom - top + 1],
                 "area": int(np.count_nonzero(crop)),
                 "score": round(float(score), 4),
-                "counts": packed(run_lengths(crop, left, top, height, width)),
+                "counts": encode(by_columns)["counts"].decode(),
                 "polygon": (polygon(crop, tolerance) + np.array([left, top])).ravel().tolist(),
             }
         )
     return objects
+
+
+def yolo_lines(class_number: int, objects: list[dict[str, Any]], width: int, height: int) -> bytes:
+    polygons = ((np.reshape(one["polygon"], (-1, 2)) / [width, height]).clip(0, 1).ravel() for one in objects)
+    return "".join(f"{class_number} {' '.join(f'{share:.6f}' for share in one)}\n" for one in polygons).encode()

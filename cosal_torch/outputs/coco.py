@@ -1,62 +1,74 @@
-"""`annotations.json`, in COCO's format. It is written an image at a time, so memory stays flat."""
+"""COCO's format: `annotations.json` with exact run-length masks, and `annotations/` with polygons for editors."""
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import IO, Any
 
-from cosal_torch.io.files import written_atomically
-from cosal_torch.outputs.annotations import Labels
-from cosal_torch.outputs.folder import OutputFolder
-from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.ownership import check_owns_file
+from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet, Sample
+from cosal_torch.outputs.folder import COPIES, INSTANCES
+from cosal_torch.outputs.ledger import TextWriter
 
-KINDS: tuple[str, ...] = ()
-_NAME = "annotations.json"
-_OPENING = '{"info": {"description": "Model-labelled by cosal"}'
+KINDS = (INSTANCES, COPIES)
+NAME = "annotations.json"
+INFO = {"description": "Model-labelled by cosal"}
 
 
-def check(outputs: OutputFolder, entries: Iterable[Entry]) -> None:
-    check_owns_file(outputs.root / _NAME, _OPENING)
+def _polygon_files(is_split: bool) -> dict[str, str]:
+    """By side, under the names that Datumaro, and so CVAT, looks for."""
+    subsets = {TRAIN: TRAIN, VAL: VAL} if is_split else {TRAIN: "default"}
+    return {side: f"annotations/instances_{subset}.json" for side, subset in subsets.items()}
 
 
-def _images(labels: Labels) -> Iterator[dict[str, Any]]:
-    for number, (_, entry, record) in enumerate(labels.images(), 1):
-        yield {
-            "id": number,
-            "file_name": entry.name,
-            "width": int(record.row["width"]),
-            "height": int(record.row["height"]),
+def file_names(is_split: bool) -> list[str]:
+    return [NAME, *_polygon_files(is_split).values()]
+
+
+def annotation(one: dict[str, Any], segmentation: Any, number: int, image: int, category: int) -> dict[str, Any]:
+    places = {"id": number, "image_id": image, "category_id": category}
+    measures = {"bbox": one["bbox"], "area": one["area"], "score": one["score"]}
+    return {**places, "segmentation": segmentation, "iscrowd": 0, **measures}
+
+
+class _File:
+    """It is written an item at a time, so memory stays flat."""
+
+    def __init__(self, file: IO[str], categories: list[dict[str, Any]], images: Iterable[tuple[int, Sample]]) -> None:
+        self._file = file
+        file.write(json.dumps({"info": INFO, "licenses": [], "categories": categories}).removesuffix("}"))
+        self._begin_list("images")
+        for number, (entry, width, height, *_) in images:
+            self.add({"id": number, "file_name": entry.exported, "width": width, "height": height, "input": entry.name})
+        file.write("]")
+        self._begin_list("annotations")
+
+    def _begin_list(self, name: str) -> None:
+        self._file.write(f',\n"{name}": [')
+        self._separator = "\n"
+
+    def add(self, item: dict[str, Any]) -> None:
+        self._file.write(self._separator + json.dumps(item))
+        self._separator = ",\n"
+
+    def end(self) -> None:
+        self._file.write("]}\n")
+
+
+def write(labelled: LabelledSet, writing: TextWriter) -> None:
+    numbers, images = labelled.folder.class_numbers, list(enumerate(labelled.samples, 1))
+    in_use = {sample.entry.class_name for sample in labelled.samples}
+    categories = [{"id": number + 1, "name": name} for name, number in numbers.items() if name in in_use]
+    with ExitStack() as opened:
+        exact = _File(opened.enter_context(writing(NAME)), categories, images)
+        outlined = {
+            side: _File(opened.enter_context(writing(name)), categories, (one for one in images if one[1].side == side))
+            for side, name in _polygon_files(labelled.is_split).items()
         }
-
-
-def _annotations(labels: Labels) -> Iterator[dict[str, Any]]:
-    ids = count(1)
-    for number, (place, _, record) in enumerate(labels.images(), 1):
-        size = [int(record.row["height"]), int(record.row["width"])]
-        for one in record.objects or ():
-            yield {
-                "id": next(ids),
-                "image_id": number,
-                "category_id": place + 1,
-                "segmentation": {"size": size, "counts": one["counts"]},
-                "iscrowd": 0,
-                **{name: one[name] for name in ("bbox", "area", "score")},
-            }
-
-
-def _write_list(file: IO[str], name: str, items: Iterable[dict[str, Any]]) -> None:
-    file.write(f',\n"{name}": [')
-    for place, item in enumerate(items):
-        file.write((",\n" if place else "\n") + json.dumps(item))
-    file.write("]")
-
-
-def write(labels: Labels) -> None:
-    with written_atomically(labels.outputs.root / _NAME, "w", encoding="ascii") as file:
-        file.write(_OPENING)
-        _write_list(file, "licenses", [])
-        _write_list(file, "categories", ({"id": place, "name": name} for place, name in enumerate(labels.classes, 1)))
-        _write_list(file, "images", _images(labels))
-        _write_list(file, "annotations", _annotations(labels))
-        file.write("}\n")
+        count = 0
+        for image, sample in images:
+            for one in labelled.labels_of(sample).objects:
+                places = (count := count + 1), image, numbers[sample.entry.class_name] + 1
+                exact.add(annotation(one, {"size": [sample.height, sample.width], "counts": one["counts"]}, *places))
+                outlined[sample.side].add(annotation(one, [one["polygon"]], *places))
+        for file in exact, *outlined.values():
+            file.end()

@@ -1,80 +1,94 @@
-"""The output folder: a tree of pictures for each kind, which only one job may write at a time."""
+"""The output folder: where each file goes, and the lock that keeps a second job out."""
 
 import os
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from io import BytesIO
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from PIL import Image, PngImagePlugin
-from torch import Tensor
-
-from cosal_torch.io.files import written_atomically
-from cosal_torch.io.profiles import profile_mode
+from cosal_torch.io.files import is_draft
+from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger
 from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.records import TEXT_KEY, Record, is_own_picture, read_record, with_jpeg_record
 from cosal_torch.registry import PICTURES
 
-PHOTOS = "images"
-"""The kind that holds copies of the inputs, under the name that YOLO's trainers look for."""
+# The kinds of file that an image can have, beside those of `registry.PICTURES`. Each is a folder.
+CROPS, THUMBNAILS = "crops", "thumbnails"
+COPIES, LABELS = "images", "labels"
+"""The exported set, under the names that trainers look for."""
+INSTANCES = "instances"
+"""The picture that labels are made with."""
 
-THUMBNAILS = "thumbnails"
+LEDGERS = ".cosal"
 
-_KIND_NAMES = re.compile("|".join([*PICTURES, "crops", THUMBNAILS, PHOTOS, r"object-\d+"]))
+_OBJECT_KIND = re.compile(r"object-\d+")
+_IMAGE_LEDGERS, _LEDGER_SUFFIX = "inputs", ".rec"
 _LOCK = ".cosal.lock"
 
 
+def is_object_kind(name: str) -> bool:
+    """`discover` has a folder of thumbnails for each thing."""
+    return _OBJECT_KIND.fullmatch(name) is not None
+
+
 def is_kind(name: str) -> bool:
-    return _KIND_NAMES.fullmatch(name) is not None
+    return name in PICTURES or name in (CROPS, THUMBNAILS, COPIES) or is_object_kind(name)
 
 
-class OutputFolder(NamedTuple):
+def ledger_key(entry: Entry) -> str:
+    return entry.output.removesuffix(".png")
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """A folder, and how a job writes each image's files to it."""
+
     root: Path
+    kinds: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """Kinds that an earlier job wrote, and that cannot agree with this one."""
+    trim: bool = False
+    overwrite: bool = False
+    class_numbers: Mapping[str, int] = field(default_factory=dict)
 
-    def path(self, kind: str, entry: Entry) -> Path:
-        """A JPEG is copied as it is, since a PNG of it would be ten times larger."""
-        path = self.root / kind / entry.output
-        return path.with_suffix(".jpg") if kind == PHOTOS and entry.path.lower().endswith((".jpg", ".jpeg")) else path
+    def for_only(self, entries: Collection[Entry]) -> "OutputFolder":
+        """Quick to send to a worker, however many classes there are."""
+        names = {entry.class_name for entry in entries} & self.class_numbers.keys()
+        return replace(self, class_numbers={name: self.class_numbers[name] for name in names})
 
-    def record(self, kind: str, entry: Entry, *, if_whole: bool = False) -> Record | None:
-        return read_record(self.path(kind, entry), if_whole=if_whole)
+    @staticmethod
+    def path_of(kind: str, entry: Entry) -> str:
+        if kind == LABELS:
+            return f"{LABELS}/{os.path.splitext(entry.exported)[0]}.txt"
+        return f"{kind}/{entry.exported if kind == COPIES else entry.output}"
 
-    def write(self, kind: str, entry: Entry, pixels: Tensor, record: Record, profile: bytes | None = None) -> None:
-        """Save (H, W) or (C, H, W) uint8. `profile` is that of any colours."""
-        text = PngImagePlugin.PngInfo()
-        text.add_text(TEXT_KEY, record.as_text())
-        image = Image.fromarray((pixels.movedim(0, 2) if pixels.ndim == 3 else pixels).contiguous().cpu().numpy())
-        profile = profile if pixels.ndim == 3 and profile_mode(profile) == "RGB" else None
-        with written_atomically(self.path(kind, entry)) as file:
-            if self.path(kind, entry).suffix == ".jpg":
-                image.save(buffer := BytesIO(), "JPEG", quality=95, icc_profile=profile)
-                file.write(with_jpeg_record(buffer.getvalue(), record))
-            else:
-                image.save(file, "PNG", pnginfo=text, icc_profile=profile, compress_level=1, compress_type=zlib.Z_RLE)
+    def stamp_of(self, kind: str, entry: Entry, stamp: str) -> str:
+        """A label file also depends on its class's number."""
+        return f"{stamp}:{self.class_numbers[entry.class_name]}" if kind == LABELS else stamp
 
-    def copy_jpeg(self, entry: Entry, record: Record) -> bool:
-        """False if the input is no JPEG after all."""
-        if self.path(PHOTOS, entry).suffix != ".jpg" or not (data := Path(entry.path).read_bytes()).startswith(
-            b"\xff\xd8"
-        ):
-            return False
-        with written_atomically(self.path(PHOTOS, entry)) as file:
-            file.write(with_jpeg_record(data, record))
-        return True
+    def job_ledger(self) -> Ledger[JobFacts]:
+        return Ledger(self.root, f"{self.root}/{LEDGERS}/job{_LEDGER_SUFFIX}", JobFacts(), self.overwrite)
 
-    def discard(self, kind: str, entry: Entry) -> None:
-        if is_own_picture(self.path(kind, entry)):
-            self.path(kind, entry).unlink()
+    def ledger(self, key: str) -> Ledger[ImageFacts]:
+        path = f"{self.root}/{LEDGERS}/{_IMAGE_LEDGERS}/{key}{_LEDGER_SUFFIX}"
+        return Ledger(self.root, path, ImageFacts(), self.overwrite)
 
-    def pictures(self) -> Iterator[Path]:
-        """Every file that may be a picture of ours."""
-        kinds = [path for path in self.root.iterdir() if is_kind(path.name)] if self.root.is_dir() else []
-        for kind in kinds:
-            for folder, _, names in os.walk(kind):
-                yield from (Path(folder, name) for name in names if name.endswith((".png", ".jpg")))
+    def ledger_keys(self) -> Iterator[str]:
+        """Of every image that has results here."""
+        top = self.root / LEDGERS / _IMAGE_LEDGERS
+        for folder, _, names in os.walk(top):
+            below = "".join(f"{part}/" for part in Path(folder).relative_to(top).parts)
+            yield from (below + name.removesuffix(_LEDGER_SUFFIX) for name in names if name.endswith(_LEDGER_SUFFIX))
+
+    def tidy(self, tops: Collection[str]) -> None:
+        """In those folders, remove the drafts that a kill has left, and then whatever folder is empty."""
+        for top in tops:
+            for folder, _, names in os.walk(self.root / top, topdown=False):
+                for name in (drafts := list(filter(is_draft, names))):
+                    os.unlink(os.path.join(folder, name))
+                if len(drafts) == len(names):
+                    with suppress(OSError):
+                        os.rmdir(folder)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

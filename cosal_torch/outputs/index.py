@@ -1,22 +1,20 @@
 """`index.csv`: a row for each image."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from typing import IO
 
 import torch
 from torch import Tensor
 
 from cosal_torch.functional.saliency.crops import mask_boxes
-from cosal_torch.io.files import written_atomically
 from cosal_torch.io.images import Size
 
 NAME = "index.csv"
 FIRST_COLUMNS = ("group", "file", "status", "presence", "box")
 MASK_COLUMNS = ("width", "height", "area", "confidence")
 
-_OTHER_COLUMNS = re.compile("|".join([*MASK_COLUMNS, "focus", "object", r"presence-\d+"]))
+_SEPARATOR = "\0"  # which no file name can hold
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 Row = dict[str, str]
@@ -46,11 +44,8 @@ def extent_row(extent: Sequence[float], size: Size) -> Row:
     }
 
 
-def mask_rows(extents: Tensor, sizes: Sequence[Size], presence: Tensor, confidence: Tensor) -> list[Row]:
-    return [
-        {"presence": f"{present:.3f}", "confidence": f"{confident:.3f}", **extent_row(extent, size)}
-        for extent, size, present, confident in zip(extents.tolist(), sizes, presence.tolist(), confidence.tolist())
-    ]
+def mask_row(extent: Sequence[float], size: Size, presence: float, confidence: float) -> Row:
+    return {"presence": f"{presence:.3f}", "confidence": f"{confidence:.3f}", **extent_row(extent, size)}
 
 
 def as_text(cell: str) -> str:
@@ -58,26 +53,23 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def write_index(folder: Path, rows: Iterable[Row], more_columns: Sequence[str]) -> None:
-    with written_atomically(folder / NAME, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.DictWriter(file, [*FIRST_COLUMNS, *more_columns], extrasaction="ignore")
-        writer.writeheader()
-        writer.writerows({name: as_text(cell) for name, cell in row.items()} for row in rows)
+class Index:
+    """A job may have a million rows, so each is held as one string."""
 
+    def __init__(self, more_columns: Sequence[str] = (), rows: Iterable[Row] = ()) -> None:
+        self.columns = (*FIRST_COLUMNS, *more_columns)
+        self._lines = [_SEPARATOR.join([row.get(name, "") for name in self.columns]) for row in rows]
 
-def read_index(folder: Path) -> Iterator[list[str]]:
-    """The header and the rows, if there is an index. A spreadsheet may have saved it with another separator."""
-    if (folder / NAME).is_file():
-        with open(folder / NAME, encoding="utf-8-sig", errors="replace", newline="") as file:
-            separator = next((mark for mark in file.readline() if mark in ",;\t"), ",")
-            file.seek(0)
-            yield from csv.reader((line.replace("\0", "") for line in file), delimiter=separator)
+    def __len__(self) -> int:
+        return len(self._lines)
 
+    def __getitem__(self, place: int) -> Row:
+        return dict(zip(self.columns, self._lines[place].split(_SEPARATOR)))
 
-def is_own_header(header: Sequence[str]) -> bool:
-    return tuple(header[: len(FIRST_COLUMNS)]) == FIRST_COLUMNS
+    def __iter__(self) -> Iterator[Row]:
+        return map(self.__getitem__, range(len(self)))
 
-
-def added_columns(header: Sequence[str]) -> list[str]:
-    """Those that someone has put into an index of ours."""
-    return [name for name in header[len(FIRST_COLUMNS) :] if name and not _OTHER_COLUMNS.fullmatch(name)]
+    def write(self, file: IO[str]) -> None:
+        writer = csv.writer(file)
+        writer.writerow(self.columns)
+        writer.writerows(map(as_text, line.split(_SEPARATOR)) for line in self._lines)

@@ -1,146 +1,259 @@
-"""Whether a job may write to a folder: it must replace neither the user's own files nor another job's results."""
+"""Whether a job may write to a folder, and what it must keep up to date there. Nothing is written if it may not."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cosal_torch.io.files import begins_with
-from cosal_torch.outputs import index
-from cosal_torch.outputs.folder import OutputFolder
+from cosal_torch.io.originals import file_checksum, file_length
+from cosal_torch.outputs import index, report
+from cosal_torch.outputs.folder import COPIES, LABELS, LEDGERS, THUMBNAILS, OutputFolder, is_object_kind, ledger_key
+from cosal_torch.outputs.ledger import JobFacts, Ledger, State
+from cosal_torch.outputs.migration import adopt_older_folder
 from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.records import ForeignFileError, Record, path_digest, read_record
+from cosal_torch.outputs.summary import HOW_TO_OVERWRITE
+from cosal_torch.outputs.writing import due_kinds
+from cosal_torch.registry import EXPORTS, PICTURES
+from cosal_torch.runtime.checks import check_choice, check_number
 
-_SAMPLES = 9  # files that are compared, to tell whether an input has only moved
+INDEX, REPORT, OBJECTS = "index", "report", "objects"
+"""The kinds of file that belong to the job as a whole, beside each export's."""
 
-
-class _Picture(NamedTuple):
-    """One that was made from an input which the job does not name."""
-
-    name: str
-    checksum: int
-    entry: Entry | None
-    """The job's image of the same name."""
-    is_in_the_way: bool
+_MASK_KINDS = (*PICTURES, COPIES, LABELS)
 
 
-def check_spares_inputs(outputs: OutputFolder, kinds: Iterable[str], entries: Iterable[Entry]) -> None:
-    folders = tuple(os.path.realpath(outputs.root / kind) + os.sep for kind in kinds if (outputs.root / kind).exists())
-    for entry in entries if folders else ():
-        if os.path.realpath(entry.path).startswith(folders):
+def exporter(name: str) -> Any:
+    return import_module(EXPORTS[name])
+
+
+def choices_from(name: str, given: str | Iterable[str], choices: Iterable[str]) -> tuple[str, ...]:
+    """From a list, or from text with commas."""
+    chosen = [part.strip() for part in given.split(",")] if isinstance(given, str) else list(given)
+    for one in chosen:
+        check_choice(name, one, list(choices))
+    return tuple(dict.fromkeys(chosen))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job asks to write."""
+
+    identities: tuple[str, ...]
+    """What the job is, and then what an older folder may call it."""
+    kinds: tuple[str, ...]
+    makes_masks: bool = False
+    """Whether it can draw every kind of picture, and so export labels."""
+    exports: tuple[str, ...] = ()
+    val: float = 0
+    trim: bool = False
+    report: bool = False
+    objects: Mapping[str, bytes] | None = None
+    """The files of `discover`'s things, by name."""
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("val", self.val, 0, 0.9)
+        if self.val and not self.exports:
+            raise ValueError("val splits the exported set, so it needs an export, such as yolo")
+
+
+class Standing(NamedTuple):
+    """How an image's files stand before a job."""
+
+    stamp: str
+    """That of its results, if they are all there; or else empty."""
+    own_stamp: str
+    edited: Sequence[str]
+    foreign: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A request, widened to everything that is in the folder already."""
+
+    folder: OutputFolder
+    request: Request
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """By name. An image that has nothing in the folder may be left out."""
+    leftovers: Sequence[str] = ()
+    """The keys of the ledgers that are of no input of this job."""
+    is_new: bool = False
+    """No job has written here before."""
+
+
+Inspector = Callable[[Callable[[Sequence[Entry]], list[Standing]], Sequence[Entry]], Iterable[Standing]]
+"""Calls the function on runs of the entries, perhaps in parallel."""
+
+
+def inspect_files(folder: OutputFolder, entries: Sequence[Entry]) -> list[Standing]:
+    standings = []
+    for entry in entries:
+        ledger = folder.ledger(ledger_key(entry))
+        due = due_kinds(folder, entry, ledger)
+        foreign = [folder.path_of(kind, entry) for kind, state in due.items() if state is State.FOREIGN]
+        is_whole = not due and not any(one.kind in folder.dropped for one in ledger.files)
+        stamps = (ledger.facts.stamp, ledger.facts.own_stamp) if is_whole else ("", "")
+        standings.append(Standing(*stamps, tuple(ledger.edited), tuple(foreign)))
+    return standings
+
+
+@dataclass
+class _Holdings:
+    """What a folder holds, from its ledgers."""
+
+    contents: set[tuple[int, int]] = field(default_factory=set)
+    """The checksum and length of each input that its results came from."""
+    kinds: set[str] = field(default_factory=set)
+    """Those of which this job's inputs have a file."""
+    leftovers: list[str] = field(default_factory=list)
+    has_unchecked_input: bool = False
+    """One of this job's inputs has results, and cannot be compared: it is out of reach, or they are of format 1."""
+
+    @staticmethod
+    def of(folder: OutputFolder, entries: Sequence[Entry]) -> "_Holdings":
+        holdings, by_key = _Holdings(), {ledger_key(entry): entry for entry in entries}
+        for key in folder.ledger_keys():
+            ledger, entry = folder.ledger(key), by_key.get(key)
+            if entry is None:
+                holdings.leftovers.append(key)
+            if not any(map(ledger.is_present, ledger.files)):
+                continue
+            holdings.contents.add((ledger.facts.checksum, ledger.facts.length))
+            if entry is not None:
+                unseen = (one for one in ledger.files if one.kind not in holdings.kinds)
+                holdings.kinds.update(one.kind for one in list(unseen) if ledger.is_present(one))
+                is_away = entry.folder == ledger.facts.folder != "" and not os.access(entry.path, os.R_OK)
+                holdings.has_unchecked_input |= is_away or not ledger.facts.checksum
+        return holdings
+
+    def came_from_any(self, entries: Iterable[Entry], checksums: Callable[[Entry], Iterable[int]]) -> bool:
+        lengths = {length for _, length in self.contents}
+
+        def is_known(entry: Entry) -> bool:
+            try:
+                length = file_length(entry.source or b"")
+                candidates = checksums(entry) if not lengths.isdisjoint((0, length)) else ()
+                return any(not self.contents.isdisjoint([(one, length), (one, 0)]) for one in candidates)
+            except OSError:
+                return False
+
+        return self.has_unchecked_input or any(map(is_known, entries))
+
+
+def _file_checksums(entry: Entry) -> list[int]:
+    return [] if entry.source is None else [file_checksum(entry.source)]
+
+
+def _other_job(
+    job: JobFacts, holdings: _Holdings, request: Request, came_from_inputs: Callable[[], bool]
+) -> str | None:
+    """Whose results the folder holds, if not this job's."""
+    if not holdings.contents:
+        return None
+    if job.jobs and set(job.jobs).isdisjoint(request.identities):
+        command, is_search, _ = min(job.jobs).partition(" ")
+        if is_search:
+            return f"a search for {'another' if ' ' in request.identities[0] else 'a fitted'} object"
+        return f"another kind of job, {command}"
+    return None if came_from_inputs() else "a job on other inputs"
+
+
+def _widened(request: Request, held: set[str], job: Ledger[JobFacts]) -> Request:
+    """Whatever is in the folder must agree with this job, so it is written too."""
+    present = {one.kind for one in job.files if job.is_present(one)} | ({"yolo"} if LABELS in held else set())
+    exports = [name for name in EXPORTS if name in request.exports or (request.makes_masks and name in present)]
+    has_report = request.report or REPORT in present
+    kinds = [*request.kinds, *(kind for kind in _MASK_KINDS if request.makes_masks and kind in held)]
+    kinds += chain.from_iterable(exporter(name).KINDS for name in exports)
+    kinds += [THUMBNAILS] if has_report or THUMBNAILS in held else []
+    val = job.facts.val if exports and not request.exports else request.val
+    return replace(request, kinds=tuple(dict.fromkeys(kinds)), exports=tuple(exports), report=has_report, val=val)
+
+
+def _check_spares_inputs(folder: OutputFolder, entries: Iterable[Entry]) -> None:
+    tops = tuple(
+        os.path.realpath(folder.root / kind) + os.sep for kind in folder.kinds if (folder.root / kind).exists()
+    )
+    for entry in entries if tops else ():
+        if entry.path and os.path.realpath(entry.path).startswith(tops):
             raise ValueError(f"the input {entry.path} lies where outputs would be written; choose another folder")
 
 
-def check_owns_file(path: Path, opening: str) -> None:
-    """Refuse to replace a text file that does not begin as ours do."""
-    if path.exists() and path.stat().st_size and not begins_with(path, opening):
-        raise ForeignFileError(path)
+def _job_files(request: Request, images: int) -> Iterator[str]:
+    yield index.NAME
+    yield from report.page_names(images) if request.report else ()
+    yield from request.objects or ()
+    for name in request.exports:
+        yield from exporter(name).file_names(bool(request.val))
 
 
-def check_owns_index(outputs: OutputFolder, overwrite: bool) -> None:
-    header, path = next(index.read_index(outputs.root), None), outputs.root / index.NAME
-    if header is not None and not index.is_own_header(header):
-        raise ForeignFileError(path)
-    if header and (added := index.added_columns(header)) and not overwrite:
-        raise FileExistsError(f"{path} has a column {added[0]!r} of yours, which would be lost; move it away first")
+def _claim(
+    root: Path,
+    request: Request,
+    entries: Sequence[Entry],
+    inspector: Inspector,
+    checksums: Callable[[Entry], Iterable[int]],
+) -> Claim:
+    folder = OutputFolder(root, trim=request.trim, overwrite=request.overwrite)
+    job, holdings = folder.job_ledger(), _Holdings.of(folder, entries)
+    advice = f"choose another folder, or {HOW_TO_OVERWRITE}"
+    other_job = _other_job(job.facts, holdings, request, partial(holdings.came_from_any, entries, checksums))
+    if other_job and not request.overwrite:
+        raise FileExistsError(f"{root} holds the results of {other_job}; {advice}")
+
+    request = _widened(request, holdings.kinds, job)
+    unwanted = [
+        kind for kind in (*job.facts.kinds, OBJECTS, *EXPORTS) if kind not in (*request.kinds, *request.exports)
+    ]
+    is_discovery = request.objects is not None
+    dropped = [kind for kind in unwanted if other_job or (is_discovery and (kind == OBJECTS or is_object_kind(kind)))]
+    # A class keeps its number when others come or go, since edited labels and unlisted ones stay.
+    classes = [
+        *(job.facts.classes if holdings.contents else ()),
+        *(one.class_name for one in entries if request.exports),
+    ]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(classes))}
+    folder = replace(folder, kinds=request.kinds, dropped=tuple(dropped), class_numbers=numbers)
+
+    _check_spares_inputs(folder, entries)
+    has_no_files = not any(os.path.lexists(root / kind) for kind in folder.kinds)
+    standings = [] if has_no_files else list(inspector(partial(inspect_files, folder), entries))
+    foreign = [name for name in _job_files(request, len(entries)) if job.inspect(name)[0] is State.FOREIGN]
+    foreign += chain.from_iterable(standing.foreign for standing in standings)
+    if foreign and not request.overwrite:
+        raise FileExistsError(f"{root / foreign[0]} was not written by cosal, and would be overwritten; {advice}")
+
+    is_first_job = not job.facts.kinds
+    others = [] if other_job or not holdings.contents else set(job.facts.jobs) - set(request.identities)
+    kinds = sorted({*job.facts.kinds, *folder.kinds})
+    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val)
+    job.save(job.files)
+    return Claim(
+        folder,
+        request,
+        {entry.name: standing for entry, standing in zip(entries, standings)},
+        holdings.leftovers,
+        is_first_job,
+    )
 
 
-class Claim:
-    """What a job would write to a folder, against what is there.
-
-    Args:
-        inputs: the files and folders that the job was given.
-        checksum: of an entry's file.
-        made_first_format: whether pictures of format 1, which do not say where they came from, are from these inputs.
-        sought: as in a `Record`.
-    """
-
-    def __init__(
-        self,
-        outputs: OutputFolder,
-        kinds: Sequence[str],
-        entries: Sequence[Entry],
-        inputs: Sequence[Path],
-        checksum: Callable[[Entry], int],
-        made_first_format: Callable[[], bool] = lambda: False,
-        sought: str = "",
-    ) -> None:
-        self._outputs, self._kinds, self._entries, self._inputs = outputs, set(kinds), entries, inputs
-        self._checksum, self._made_first_format, self._sought = checksum, made_first_format, sought
-
-    def check(self, overwrite: bool, advice: str) -> None:
-        """`advice` says how to ask for `overwrite`, which allows replacing another job's pictures, but nothing else."""
-        check_owns_index(self._outputs, overwrite)
-        pictures = self._outputs.pictures()
-        if (first := next(pictures, None)) is None:
-            return
-        by_output = {os.path.splitext(entry.output)[0]: entry for entry in self._entries}
-        roots = {entry.root for entry in self._entries}
-        others: dict[str, list[_Picture]] = defaultdict(list)
-        has_own = False
-        for path in chain([first], pictures):
-            kind, *below = path.relative_to(self._outputs.root).with_suffix("").parts
-            entry = by_output.get("/".join(below))
-            is_in_the_way = entry is not None and kind in self._kinds and self._outputs.path(kind, entry) == path
-            record = self._record(path, is_in_the_way)
-            if record and is_in_the_way and record.sought != self._sought and not overwrite:
-                what = f"a search for {record.sought!r}" if record.sought else "another kind of job"
-                raise FileExistsError(f"{path} is the result of {what}; choose another folder, or {advice}")
-            if record and record.root in roots:
-                has_own = True
-            elif record:
-                name = record.name or "/".join(below)
-                others[record.root].append(_Picture(name, record.checksum, entry, is_in_the_way))
-        if others and not overwrite and (lost := self._first_loss(others, has_own)):
-            whose = f"{self._outputs.root} holds the results of a job on other inputs, such as {lost}"
-            raise FileExistsError(f"{whose}; choose another folder, or {advice}")
-
-    @staticmethod
-    def _record(path: Path, is_in_the_way: bool) -> Record | None:
-        try:
-            return read_record(path)
-        except ForeignFileError:
-            if is_in_the_way:
-                raise
-            return None
-
-    def _first_loss(self, others: dict[str, list[_Picture]], has_own: bool) -> str | None:
-        """The name of an image of another job whose picture, or whose row of the index, would be replaced."""
-        covered = self._covered()
-        strangers = [pictures for root, pictures in others.items() if not self._is_ours(root, pictures, covered)]
-        has_own = has_own or len(strangers) < len(others)
-        listed = {row[1] for row in index.read_index(self._outputs.root) if len(row) > 1} if strangers else set()
-        listed |= {os.path.splitext(name)[0] for name in listed}
-        parents = {path.absolute().parent for path in self._inputs}
-        for name, _, entry, is_in_the_way in chain.from_iterable(strangers):
-            # An input that a shell's * named last time may since have been deleted.
-            is_deleted = not any((parent / name).exists() for parent in parents) and len(self._inputs) > 1
-            if is_in_the_way or not has_own or (entry is None and index.as_text(name) in listed and not is_deleted):
-                return name
-        return None
-
-    def _covered(self) -> set[str]:
-        """The digests of every file and folder that this job takes in."""
-        inputs = {Path(os.path.abspath(path)) for path in self._inputs}
-        paths = set(inputs)
-        for entry in self._entries:
-            path = Path(entry.path)
-            while path not in paths and not inputs.isdisjoint(path.parents):
-                paths.add(path)
-                path = path.parent
-        return set(map(path_digest, paths))
-
-    def _is_ours(self, root: str, pictures: list[_Picture], covered: set[str]) -> bool:
-        if not root:
-            return self._made_first_format()
-        if root in covered:
-            return True
-        matched = [(checksum, entry) for _, checksum, entry, _ in pictures if entry]
-        votes = []
-        for checksum, entry in matched[:: max(1, len(matched) // _SAMPLES)]:
-            with suppress(OSError):
-                votes.append(self._checksum(entry) == checksum)
-        return 2 * sum(votes) > len(votes)
+def claim(
+    root: Path,
+    request: Request,
+    entries: Sequence[Entry],
+    inspector: Inspector = lambda inspect, entries: inspect(entries),
+    checksums: Callable[[Entry], Iterable[int]] = _file_checksums,
+) -> Claim:
+    """Make a locked folder this job's, or raise an error that says why not. `checksums` are those of an input."""
+    was_adopted = adopt_older_folder(root, entries)
+    try:
+        return _claim(root, request, entries, inspector, checksums)
+    except BaseException:
+        if was_adopted:
+            shutil.rmtree(root / LEDGERS)
+        raise

@@ -2,17 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby, islice
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from cosal_torch.io.files import written_atomically
 from cosal_torch.outputs.folder import THUMBNAILS
-from cosal_torch.outputs.index import Row
-from cosal_torch.outputs.names import Entry, Folder
+from cosal_torch.outputs.index import Index, Row
+from cosal_torch.outputs.ledger import TextWriter
+from cosal_torch.outputs.names import Entry
 
 NAME = "report.html"
 OPENING = "<!doctype html>\n<title>cosal report</title>"
@@ -63,15 +62,19 @@ def _page_name(page: int) -> str:
     return NAME if page == 1 else f"report-{page}.html"
 
 
-def _write_pages(folder: Path, introduction: str, cards: Iterator[_Card], count: int) -> None:
-    pages = max(1, math.ceil(count / IMAGES_PER_PAGE))
+def page_names(images: int) -> list[str]:
+    return [_page_name(page) for page in range(1, max(1, math.ceil(images / IMAGES_PER_PAGE)) + 1)]
+
+
+def _write_pages(writing: TextWriter, introduction: str, cards: Iterator[_Card], count: int) -> None:
+    pages = len(page_names(count))
     for page in range(1, pages + 1):
         neighbours = [(page - 1, "previous"), (page + 1, "next")]
         links = " ".join(
             f'<a href="{_page_name(other)}">{word}</a>' for other, word in neighbours if 0 < other <= pages
         )
         navigation = f"<nav>Page {page} of {pages} {links}</nav>\n" if pages > 1 else ""
-        with written_atomically(folder / _page_name(page), "w", encoding="utf-8", errors="backslashreplace") as file:
+        with writing(_page_name(page)) as file:
             file.write(f"{OPENING}{_HEAD}<p>{introduction}</p>\n{navigation}")
             for section, members in groupby(islice(cards, IMAGES_PER_PAGE), key=lambda card: card.section):
                 file.write(f"<h2>{escape(section)}</h2>\n<section>\n{''.join(map(_figure, members))}</section>\n")
@@ -79,35 +82,30 @@ def _write_pages(folder: Path, introduction: str, cards: Iterator[_Card], count:
 
 
 def _confidence(row: Row) -> float:
-    return float(row.get("confidence", 1)) if row["status"] == "ok" else -1
+    return float(row.get("confidence") or 1) if row["status"] == "ok" else -1
 
 
-def write_report(folder: Path, groups: Sequence[Folder], row_of: Callable[[Entry], Row], linked_kind: str) -> None:
-    """Rows are read twice, so that only a number for each image is held."""
-
-    def card(section: str, entry: Entry) -> _Card:
-        row = row_of(entry)
+def write_report(writing: TextWriter, entries: Sequence[Entry], index: Index, linked_kind: str) -> None:
+    def card(section: str, entry: Entry, row: Row) -> _Card:
         if row["status"] != "ok":
             return _Card(section, entry, row["status"], is_doubtful=True)
-        scores = {name: row[name] for name in ("confidence", "presence") if name in row}
+        scores = {name: row[name] for name in ("confidence", "presence") if row.get(name)}
         note = ", ".join(f"{name} {score}" for name, score in scores.items())
         return _Card(section, entry, note, any(float(one) < 0.5 for one in scores.values()), THUMBNAILS, linked_kind)
 
-    ranked = [(sorted((_confidence(row_of(entry)), entry) for entry in group.entries), group.name) for group in groups]
+    groups = groupby(range(len(index)), key=lambda place: index[place]["group"])
+    ranked = [(sorted((_confidence(index[place]), place) for place in places), name) for name, places in groups]
     ranked.sort(key=lambda group: group[0][0][0])
-    cards = (card(name, entry) for members, name in ranked for _, entry in members)
-    _write_pages(folder, _REVIEW, cards, sum(len(group.entries) for group in groups))
+    cards = (card(name, entries[place], index[place]) for members, name in ranked for _, place in members)
+    _write_pages(writing, _REVIEW, cards, len(index))
 
 
-def write_discoveries(
-    folder: Path, kinds: Sequence[str], entries: Iterable[Entry], row_of: Callable[[Entry], Row]
-) -> None:
+def write_discoveries(writing: TextWriter, entries: Iterable[Entry], index: Index, kinds: Sequence[str]) -> None:
     """`kinds` names the folder of each object's thumbnails."""
     holders: list[list[tuple[float, Entry]]] = [[] for _ in kinds]
     rest = []
-    for entry in entries:
-        row = row_of(entry)
-        presence = [float(row.get(f"presence-{number}", 0)) for number in range(1, len(kinds) + 1)]
+    for entry, row in zip(entries, index):
+        presence = [float(row[f"presence-{number}"] or 0) for number in range(1, len(kinds) + 1)]
         for found, present in zip(holders, presence):
             if present > 0.5:
                 found.append((present, entry))
@@ -124,4 +122,4 @@ def write_discoveries(
             yield _Card("In none of them" if kinds else "The images", entry, fault, bool(fault), shown, shown)
 
     introduction = _DISCOVERIES if kinds else "Nothing recurs in these images."
-    _write_pages(folder, introduction, cards(), sum(map(len, holders)) + len(rest))
+    _write_pages(writing, introduction, cards(), sum(map(len, holders)) + len(rest))

@@ -1,68 +1,85 @@
 """`Result.save`."""
 
 import os
+import time
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from cosal_torch.finishing.layers import Sketches
 from cosal_torch.finishing.pictures import Pictures
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
 from cosal_torch.outputs import index
-from cosal_torch.outputs.drawing import painters, write_pictures
+from cosal_torch.outputs.concluding import conclude
 from cosal_torch.outputs.folder import OutputFolder
-from cosal_torch.outputs.names import Entry, distinct_names, output_names
-from cosal_torch.outputs.ownership import Claim, check_spares_inputs
-from cosal_torch.outputs.records import Record, digest, path_digest
+from cosal_torch.outputs.ledger import ImageFacts
+from cosal_torch.outputs.migration import SAVED_RESULT
+from cosal_torch.outputs.names import Entry, listing_of, name_outputs
+from cosal_torch.outputs.ownership import Request, choices_from, claim
+from cosal_torch.outputs.summary import Outcome, Status, Summary
+from cosal_torch.outputs.writing import write_image
+from cosal_torch.registry import EXPORTS, PICTURES
 from cosal_torch.runtime.threads import map_in_threads, own_cores
+from cosal_torch.runtime.trees import rows_of
 
 
-def _checksum(one: Pictures) -> int:
-    is_file = isinstance(one.original.source, str)
-    return one.original.checksum if is_file else zlib.crc32(one.image.contiguous().numpy().tobytes())
+def _checksums(original: Original, working_image: Tensor) -> Iterator[int]:
+    """An image that has no file is known by its pixels, or in a folder of format 2 by those at the working size."""
+    if isinstance(original.source, str | bytes):
+        yield original.checksum
+        return
+    for levels in [original.source.channels, working_image] if isinstance(original.source, Pixels) else [working_image]:
+        yield zlib.crc32(np.ascontiguousarray(levels.cpu().numpy()).data)
 
 
-def _entries(images: Sequence[Pictures]) -> list[Entry]:
-    paths = [one.original.source if isinstance(one.original.source, str) else "" for one in images]
-    files = [Path(path) for path in dict.fromkeys(paths) if path]
-    own_names = dict(zip(map(str, files), distinct_names(files)))
-    names = [own_names[path].as_posix() if path else str(place) for place, path in enumerate(paths)]
-    repeats = Counter(names)
-    names = [name if repeats[name] == 1 else f"{place}/{name}" for place, name in enumerate(names)]
-    roots = [path_digest(path) if path else digest(b"%d" % _checksum(one))[:16] for path, one in zip(paths, images)]
-    return list(map(Entry, paths, names, output_names(names), roots))
-
-
-def save_pictures(
-    images: Sequence[Pictures],
-    presence: Tensor,
+def save_result(
+    sketches: Sketches,
     confidence: Tensor,
+    originals: Sequence[Original],
+    sought: str,
     folder: str | os.PathLike[str],
     kinds: Iterable[str],
     *,
     trim: bool,
+    export: Iterable[str],
+    val: float,
     overwrite: bool,
-) -> None:
-    chosen, outputs, entries = painters(kinds, trim), OutputFolder(Path(folder)), _entries(images)
-    checksums = {entry: _checksum(one) for entry, one in zip(entries, images)}
-    masks = [one.shape.mask for one in images if one.shape]
-    extents = index.mask_extents(torch.stack(masks)) if masks else torch.empty(0, 5)
-    rows = index.mask_rows(extents, [one.original.size for one in images], presence, confidence)
+) -> Summary:
+    """From a result on the host. `sought` is the digest of the object that it is a search for, if it is one."""
+    assert sketches.shapes is not None
+    started, root = time.monotonic(), Path(folder).expanduser()
+    request = Request(
+        identities=(f"find {sought}" if sought else "run", SAVED_RESULT),
+        kinds=choices_from("each kind of picture", kinds, PICTURES),
+        makes_masks=True,
+        exports=choices_from("each export", export, EXPORTS),
+        val=val,
+        trim=trim,
+        overwrite=overwrite,
+    )
+    groups = name_outputs([listing_of([None if isinstance(one.source, Pixels) else one.source for one in originals])])
+    entries, summary = groups[0].entries, Summary(root)
+    places = {entry.name: place for place, entry in enumerate(entries)}
+    extents = index.mask_extents(sketches.shapes.masks).tolist() if originals else []
 
-    def write(place: int) -> None:
-        entry = entries[place]
-        record = Record("", rows[place], name=entry.name, root=entry.root, checksum=checksums[entry])
-        write_pictures(outputs, entry, replace(images[place]), chosen, record)  # a copy, which forgets what it drew
+    def checksums(entry: Entry) -> Iterator[int]:
+        return _checksums(originals[places[entry.name]], sketches.images[places[entry.name]])
 
-    files = [entry for entry in entries if entry.path]
-    check_spares_inputs(outputs, chosen, files)
-    with outputs.locked():
-        claim = Claim(outputs, list(chosen), entries, [Path(entry.path) for entry in files], checksums.__getitem__)
-        claim.check(overwrite, "pass overwrite=True")
-        for _ in map_in_threads(write, range(len(images)), own_cores()):
-            pass
-        listed = ({"group": ".", "file": entry.name, "status": "ok", **row} for entry, row in zip(entries, rows))
-        index.write_index(outputs.root, listed, index.MASK_COLUMNS)
+    def write(place: int) -> Outcome:
+        entry, original = entries[place], originals[place]
+        row = index.mask_row(extents[place], original.size, float(sketches.presence[place]), float(confidence[place]))
+        facts = ImageFacts(entry.name, entry.folder, next(checksums(entry)), original.length, row=row)
+        found = Pictures(original, rows_of(sketches, slice(place, place + 1)))
+        return Outcome(entry.name, Status.WRITTEN, edited=write_image(claimed.folder, entry, facts, found))
+
+    with OutputFolder(root).locked():
+        claimed = claim(root, request, entries, checksums=checksums)
+        for outcome in map_in_threads(write, range(len(entries)), own_cores()):
+            summary.add(outcome)
+        conclude(claimed, groups, index.MASK_COLUMNS, summary)
+    summary.seconds = time.monotonic() - started
+    return summary

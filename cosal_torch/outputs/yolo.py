@@ -1,58 +1,41 @@
-"""YOLO's segmentation format: `data.yaml`, and for each picture in `images/` a file of polygons in `labels/`."""
+"""YOLO's segmentation format: `data.yaml`, and for each copy in `images/` a file of polygons in `labels/`."""
 
-import json
-import re
-from collections.abc import Iterable
-from pathlib import Path
+import os
 
-import numpy as np
+import yaml
 
-from cosal_torch.io.files import written_atomically
-from cosal_torch.outputs.annotations import Labels
-from cosal_torch.outputs.folder import PHOTOS, OutputFolder
-from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.ownership import check_owns_file
-from cosal_torch.outputs.records import ForeignFileError, Record, is_own_picture
+from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet
+from cosal_torch.outputs.folder import COPIES, INSTANCES, LABELS
+from cosal_torch.outputs.ledger import TextWriter
 
-KINDS = (PHOTOS,)
-_NAME = "data.yaml"
-_OPENING = "# Model-labelled by cosal."
+KINDS = (INSTANCES, COPIES, LABELS)
+NAME = "data.yaml"
+OPENING = "# Model-labelled by cosal.\n"
+
+_LISTS = {TRAIN: "images-train.txt", VAL: "images-val.txt"}
 
 
-def _label_path(outputs: OutputFolder, entry: Entry) -> Path:
-    return (outputs.root / "labels" / entry.output).with_suffix(".txt")
+def file_names(is_split: bool) -> list[str]:
+    return [NAME, *_LISTS.values()]
 
 
-def check(outputs: OutputFolder, entries: Iterable[Entry]) -> None:
-    """A label file cannot hold a record, so it is ours if the data file is."""
-    check_owns_file(outputs.root / _NAME, _OPENING)
-    if not (outputs.root / _NAME).exists():
-        for entry in entries:
-            if _label_path(outputs, entry).exists() and not is_own_picture(outputs.path(PHOTOS, entry)):
-                raise ForeignFileError(_label_path(outputs, entry))
+def _is_whole_folder(labelled: LabelledSet) -> bool:
+    """Whether the folder of copies holds just these images, so that it needs no list."""
+    copies = labelled.folder.root / COPIES
+    present = {name for name in os.listdir(copies) if not name.startswith(".")} if copies.is_dir() else set()
+    return present <= {sample.entry.exported for sample in labelled.samples}
 
 
-def _lines(number: int, record: Record) -> str:
-    size = np.array([int(record.row["width"]), int(record.row["height"])])
-    polygons = ((np.reshape(one["polygon"], (-1, 2)) / size).clip(0, 1).ravel() for one in record.objects or ())
-    return "".join(f"{number} {' '.join(f'{share:.6f}' for share in polygon)}\n" for polygon in polygons)
-
-
-def _earlier_classes(outputs: OutputFolder) -> list[str]:
-    path = outputs.root / _NAME
-    text = path.read_text(encoding="utf-8") if path.is_file() else ""
-    return [json.loads(name) for name in re.findall(r'^  \d+: (".*")$', text, re.MULTILINE)]
-
-
-def write(labels: Labels) -> None:
-    """A class keeps its number when others come or go, since the labels of removed inputs stay."""
-    outputs = labels.outputs
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(_earlier_classes(outputs) + labels.classes))}
-    with written_atomically(outputs.root / _NAME, "w", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(f"{_OPENING}\ntrain: {PHOTOS}\nval: {PHOTOS}\nnc: {len(numbers)}\nnames:\n")
-        file.writelines(f"  {number}: {json.dumps(name, ensure_ascii=False)}\n" for name, number in numbers.items())
-    for place, entry, record in labels.images():
-        path, text = _label_path(outputs, entry), _lines(numbers[labels.classes[place]], record).encode()
-        if not path.is_file() or path.read_bytes() != text:
-            with written_atomically(path) as file:
-                file.write(text)
+def write(labelled: LabelledSet, writing: TextWriter) -> None:
+    """Without a split, both sides name all the images."""
+    sides = {TRAIN: _LISTS[TRAIN], VAL: _LISTS[VAL if labelled.is_split else TRAIN]}
+    if not labelled.is_split and _is_whole_folder(labelled):
+        sides = dict.fromkeys(sides, COPIES)
+    for side, name in _LISTS.items():
+        if name in sides.values():
+            with writing(name) as file:
+                file.writelines(f"./{COPIES}/{sample.entry.exported}\n" for sample in labelled.on_side(side))
+    names = {number: name for name, number in labelled.folder.class_numbers.items()}
+    with writing(NAME) as file:
+        file.write(OPENING)
+        yaml.safe_dump({**sides, "nc": len(names), "names": names}, file, allow_unicode=True, sort_keys=False)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,45 +16,54 @@ _Returned = TypeVar("_Returned")
 _EXACT = ("none", "ieee")
 
 
-@contextmanager
-def _switched_to_ieee(*backends: Any) -> Iterator[None]:
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for backend, precision in zip(backends, before):
-            backend.fp32_precision = "none"  # a precision that was only inherited must stay so
-            if backend.fp32_precision != precision:
-                backend.fp32_precision = precision
+def _put_back(switch: Any, precision: str, parent: Any) -> None:
+    """A precision that was only inherited must stay so."""
+    switch.fp32_precision = "none" if precision == parent.fp32_precision else precision
 
 
 @contextmanager
 def _ieee_products() -> Iterator[None]:
+    """torch has an older switch too, whose getters raise in every thread while the two disagree.
+
+    Setting the older one moves both in a single step, so no other thread sees them apart.
+    """
     backends: Any = torch.backends
-    switches = backends.cuda.matmul, backends.mkldnn.matmul
-    if all(switch.fp32_precision in _EXACT for switch in switches):
+    on_gpu, on_cpu = backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision
+    if on_gpu in _EXACT and on_cpu in _EXACT:
         yield
         return
-    with _switched_to_ieee(*switches):
-        # torch has an older switch too, and raises an error wherever it finds that the two disagree.
+    try:
         older = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("highest")
-        try:
-            yield
-        finally:
-            torch.set_float32_matmul_precision(older)
+    except RuntimeError:  # the program itself has set them apart
+        backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
+        older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        _put_back(backends.cuda.matmul, on_gpu, parent=backends.cudnn)
+        _put_back(backends.mkldnn.matmul, on_cpu, parent=backends.mkldnn)
 
 
 @contextmanager
-def _ieee_convolutions() -> Iterator[None]:
-    """cuDNN's own switch for them cannot be put back to its default, so it is left alone if it follows its parent."""
-    backends: Any = torch.backends
-    with _switched_to_ieee(backends.cudnn, backends.mkldnn.conv):
-        own_switch = [] if backends.cudnn.conv.fp32_precision == "ieee" else [backends.cudnn.conv]
-        with _switched_to_ieee(*own_switch):
-            yield
+def _ieee_cpu_convolutions() -> Iterator[None]:
+    mkldnn: Any = torch.backends.mkldnn
+    before, mkldnn.conv.fp32_precision = mkldnn.conv.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        _put_back(mkldnn.conv, before, parent=mkldnn)
+
+
+@contextmanager
+def _no_cudnn_attention() -> Iterator[None]:
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 class _SharedSetting:
@@ -76,7 +85,8 @@ class _SharedSetting:
                 self._undo.close()
 
 
-_EXACT_PRODUCTS, _EXACT_CONVOLUTIONS = _SharedSetting(_ieee_products), _SharedSetting(_ieee_convolutions)
+_EXACT_PRODUCTS, _EXACT_CONVOLUTIONS = _SharedSetting(_ieee_products), _SharedSetting(_ieee_cpu_convolutions)
+_NO_CUDNN_ATTENTION = _SharedSetting(_no_cudnn_attention)
 
 
 def _matmul(first: Tensor, second: Tensor) -> Tensor:
@@ -85,8 +95,24 @@ def _matmul(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _convolve(planes: Tensor, weight: Tensor, bias: Tensor | None, padding: int, dilation: int) -> Tensor:
+    """This form of `conv2d` takes cuDNN's TF32 switch as an argument. Changing the global one upsets its getter."""
+    cudnn = torch.backends.cudnn
     with _EXACT_CONVOLUTIONS:
-        return torch.nn.functional.conv2d(planes, weight, bias, padding=padding, dilation=dilation)
+        return torch._convolution(
+            planes,
+            weight,
+            bias,
+            stride=[1, 1],
+            padding=[padding, padding],
+            dilation=[dilation, dilation],
+            transposed=False,
+            output_padding=[0, 0],
+            groups=1,
+            benchmark=cudnn.benchmark,
+            deterministic=cudnn.deterministic or torch.are_deterministic_algorithms_enabled(),
+            cudnn_enabled=cudnn.enabled,
+            allow_tf32=False,
+        )
 
 
 # Compiled code cannot switch a setting, so it calls these operators, which can.
@@ -151,3 +177,8 @@ def network_precision(device: torch.device) -> AbstractContextManager[None]:
     """Autocast to `network_dtype`. Without its cache, it is safe to capture in a CUDA graph."""
     dtype = network_dtype(device)
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+
+
+def attention_for_any_shape(device: torch.device) -> AbstractContextManager[None]:
+    """Keep attention from cuDNN, which an H100 prefers, but which plans anew for every shape of batch."""
+    return _NO_CUDNN_ATTENTION if device.type == "cuda" and not torch.compiler.is_compiling() else nullcontext()

@@ -1,32 +1,42 @@
 """Keeping a GPU busy while the host reads its results."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 _Item = TypeVar("_Item")
 _Moved = TypeVar("_Moved")
 _Outcome = TypeVar("_Outcome")
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        yield from chain.from_iterable(map(_tensors_in, value.values() if isinstance(value, dict) else value))
-    elif type(value).__module__.startswith("cosal_torch."):
-        yield from _tensors_in(vars(value))
+class SideStreams(NamedTuple):
+    copying: torch.cuda.Stream
+    computing: torch.cuda.Stream
+    replaying: torch.cuda.Stream
+    """For capturing and replaying CUDA graphs."""
 
 
-def _hand_over(value: Any, stream: torch.cuda.Stream, ready: torch.cuda.Event) -> None:
+@cache
+def _streams_of(index: int) -> SideStreams:
+    return SideStreams(*(torch.cuda.Stream(index) for _ in SideStreams._fields))
+
+
+def side_streams(device: torch.device) -> SideStreams:
+    """The same ones on every call, since each new stream gets a pool of memory of its own."""
+    return _streams_of(torch.cuda.current_device() if device.index is None else device.index)
+
+
+def hand_over(value: object, stream: torch.cuda.Stream, ready: torch.cuda.Event) -> None:
     """Let `stream` use tensors that another made: it waits for them, and their memory is not reused under it."""
     stream.wait_event(ready)
-    for tensor in _tensors_in(value):
-        if tensor.is_cuda:
-            tensor.record_stream(stream)
+    for leaf in tree_leaves(value):
+        if isinstance(leaf, Tensor) and leaf.is_cuda:
+            leaf.record_stream(stream)
 
 
 def overlapped(
@@ -42,18 +52,18 @@ def overlapped(
     if device.type != "cuda":
         yield from map(compute, map(move, items))
         return
-    copying, computing = torch.cuda.Stream(device), torch.cuda.Stream(device)
+    copying, computing, _ = side_streams(device)
 
     def start(item: _Item) -> tuple[_Outcome, torch.cuda.Event]:
         copying.wait_stream(torch.cuda.current_stream(device))  # which made the weights, and perhaps the item
         with torch.cuda.stream(copying):
             moved = move(item)
-        _hand_over(moved, computing, copying.record_event())
+        hand_over(moved, computing, copying.record_event())
         with torch.cuda.stream(computing):
             return compute(moved), computing.record_event()
 
     for started, _ in pairwise(chain(map(start, items), [None])):
         assert started is not None
         outcome, ready = started
-        _hand_over(outcome, torch.cuda.current_stream(device), ready)
+        hand_over(outcome, torch.cuda.current_stream(device), ready)
         yield outcome

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -34,6 +35,22 @@ def map_in_threads(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def use_one_core() -> None:
+    """For a thread that works beside others, within `torch_threads`. Each would otherwise start a team of its own."""
+    torch.get_num_threads()  # a thread's first call to torch would undo the next line
+    torch.set_num_threads(1)
 
 
 def own_cores() -> int:

@@ -9,11 +9,13 @@ from cosal_kernels.measures import region_statistics
 from cosal_kernels.outlines import draw_masks
 from cosal_kernels.peaks import promote_peaks
 from cosal_kernels.pieces import flip_specks, label_pieces
+from cosal_kernels.rims import blend_rims
 from cosal_kernels.superpixels import assign_superpixels
 from cosal_kernels.words import count_words, lloyd
 
 __all__ = [
     "assign_superpixels",
+    "blend_rims",
     "chi_square_affinity",
     "count_words",
     "draw_masks",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +16,6 @@ from cosal_torch.functional.masks.cleaning import clean_masks
 from cosal_torch.io.originals import Original
 from cosal_torch.prompt import Prompt
 from cosal_torch.runtime.chunks import each_chunk, pixel_cost
-from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 REFINED_SIDE = 256
 
@@ -33,15 +31,19 @@ class Refiner:
     def __init__(self, name: str, device: torch.device) -> None:
         self.sam, self.fusion, self.device = Sam(name, device), Fusion.fitted().to(device), device
 
-    def with_outline(self, prompt: Prompt, original: Original) -> Prompt:
-        """Give a box the mask of the thing in it. Clicks alone are left: SAM would often take a part for the whole."""
+    def with_outline(self, prompt: Prompt, original: Original, image: Tensor | None = None) -> Prompt:
+        """Give a box the mask of the thing in it. Clicks alone are left: SAM would often take a part for the whole.
+
+        `image` is the original at `SIDE`, if that is at hand.
+        """
         if prompt.box is None or prompt.mask is not None:
             return prompt
-        height, width = original.size
+        prompt.check_fits(original.size)
+        (height, width), image = original.size, original.read_shrunk(SIDE) if image is None else image
         points = torch.tensor([prompt.box[:2], prompt.box[2:], *prompt.points, *prompt.negatives], device=self.device)
         meanings = [TOP_LEFT, BOTTOM_RIGHT] + [POSITIVE] * len(prompt.points) + [NEGATIVE] * len(prompt.negatives)
         logits, qualities = self.sam.outline(
-            self.sam.embed(original.read_shrunk(SIDE)[None].to(self.device)),
+            self.sam.embed(image[None].to(self.device)),
             (points / points.new_tensor([width, height]))[None, None],
             torch.tensor([[meanings]], device=self.device),
         )
@@ -68,16 +70,13 @@ class Refiner:
         is_redrawn = before.any((1, 2), keepdim=True) & after.any((1, 2), keepdim=True)
         return find_owners(proposals, after.where(is_redrawn, before)), guides
 
-    def refine_all(self, read: Callable[..., Tensor], masks: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
-        """`refine` in chunks, of the images that `read(index, side)` gives. The results are where the masks are."""
+    def refine_all(self, read: Callable[[slice], Tensor], masks: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
+        """`refine` in chunks, of the images that `read` gives at `SIDE`. The results are where the masks are."""
         owners = masks.new_empty((len(masks), REFINED_SIDE, REFINED_SIDE), dtype=torch.uint8)
         guides = owners.new_empty(len(masks), 3, REFINED_SIDE, REFINED_SIDE)
 
         def work(span: slice) -> tuple[Tensor, Tensor]:
-            indices = range(len(masks))[span]
-            threads = min(own_cores(), len(indices)) if len(indices) > 1 else 0
-            images = [image.to(self.device) for image in map_in_threads(partial(read, side=SIDE), indices, threads)]
-            return self.refine(torch.stack(images), masks[span].to(self.device), beliefs[span].to(self.device))
+            return self.refine(*(part.to(self.device) for part in (read(span), masks[span], beliefs[span])))
 
         for span, (chunk_owners, chunk_guides) in each_chunk(work, [pixel_cost(SIDE, SIDE)] * len(masks), self.device):
             owners[span], guides[span] = chunk_owners, chunk_guides

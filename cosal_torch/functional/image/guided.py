@@ -37,10 +37,15 @@ def guided_filter(
 
     Given (B, 3, H, W) `originals`, the rules are applied to those, and the result has their size and edges.
     """
-    *slopes, offset = colour_rules(maps, images, sigma, ridge).split(1, 1)
-    originals = images if originals is None else originals
-    size = (originals.shape[2], originals.shape[3])
+    return apply_colour_rules(colour_rules(maps, images, sigma, ridge), images if originals is None else originals)
+
+
+def apply_colour_rules(rules: Tensor, images: Tensor) -> Tensor:
+    """`colour_rules` and (B, 3, H, W) images of any size -> (B, H, W) in [0, 1]."""
+    *slopes, offset = rules.split(1, 1)
+    size = (images.shape[2], images.shape[3])
     result = resize(offset, size)
-    for slope, channel in zip(slopes, originals.split(1, 1)):  # a channel at a time: photos are large
+    result = result.clone() if result is offset else result
+    for slope, channel in zip(slopes, images.split(1, 1)):  # a channel at a time: photos are large
         result.addcmul_(resize(slope, size), to_float(channel))
     return result[:, 0].clamp_(0, 1)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from cosal_torch.functional.image.filters import resize
+from cosal_torch.registry import DEFAULT_BACKBONE, REVISIONS
 from cosal_torch.runtime.constants import vector
-from cosal_torch.runtime.precision import network_dtype, network_precision
+from cosal_torch.runtime.precision import attention_for_any_shape, network_dtype, network_precision
 
-DEFAULT_BACKBONE = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
 _DEFAULT_ARCHITECTURE = "vit_small_patch14_reg4_dinov2"
 PATCH = 14
 
@@ -20,7 +20,9 @@ def _load(name: str, size: int) -> Any:
         import timm
     except ImportError as error:
         raise ImportError('method "semantic" needs an extra: in the checkout, run pip install ".[semantic]"') from error
-    source = f"local-dir:{name}" if os.path.isdir(name) else f"hf-hub:{name if '/' in name else f'timm/{name}'}"
+    repository = name if "/" in name else f"timm/{name}"
+    pinned = f"{repository}@{REVISIONS[repository]}" if repository in REVISIONS else repository
+    source = f"local-dir:{name}" if os.path.isdir(name) else f"hf-hub:{pinned}"
     try:
         with torch.random.fork_rng(devices=[]):  # timm draws initial weights before it loads the real ones
             return timm.create_model(source, pretrained=True, num_classes=0, img_size=size)
@@ -50,7 +52,7 @@ class Dino(nn.Module):
         images = ((resize(images, (self.side, self.side)) - mean) / std).to(model.pos_embed.dtype)
         for block in model.blocks:  # the CPU's fused attention gains nothing from bfloat16, where its products do
             block.attn.fused_attn = network_dtype(images.device) != torch.bfloat16
-        with network_precision(images.device):
+        with network_precision(images.device), attention_for_any_shape(images.device):
             (entering, prefix), (leaving, _) = model.forward_intermediates(
                 images, indices=2, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
             )

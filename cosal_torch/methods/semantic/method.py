@@ -12,13 +12,14 @@ from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.methods.appearance import object_prior
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
-from cosal_torch.methods.semantic.backbone import DEFAULT_BACKBONE, PATCH, Dino
+from cosal_torch.methods.semantic.backbone import PATCH, Dino
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight
 from cosal_torch.methods.semantic.growing import Growth, grow, sharpen
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge
 from cosal_torch.methods.semantic.learning import ROUNDS, learn_object
 from cosal_torch.methods.semantic.networks import Head
 from cosal_torch.methods.semantic.presence import judge_presence, presence_cues, typical_cues
+from cosal_torch.registry import DEFAULT_BACKBONE
 from cosal_torch.runtime.chunks import in_chunks
 
 Extractor = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]

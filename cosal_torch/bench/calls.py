@@ -1,0 +1,100 @@
+"""Counting what a job asks of a GPU, without one: its operator calls and kernel launches, on fake tensors."""
+
+import copy
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import chain, cycle
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from cosal_torch.bench.settings import JobSettings
+from cosal_torch.group import Group
+from cosal_torch.io.originals import Original
+from cosal_torch.jobs.analyses import FindObject, Found
+from cosal_torch.jobs.finishing import Analysed, Finisher, Order
+from cosal_torch.jobs.options import Staffing, batch_images
+from cosal_torch.jobs.plan import Role, Task, pack
+from cosal_torch.jobs.stamps import Stamps
+from cosal_torch.jobs.workers import Workers
+from cosal_torch.methods.interface import Method
+from cosal_torch.outputs.folder import OutputFolder
+from cosal_torch.outputs.index import Index
+from cosal_torch.outputs.names import Folder
+from cosal_torch.outputs.ownership import exporter
+from cosal_torch.runtime.shared_memory import SharedMemory, blank
+
+_GPU = torch.device("cuda", 0)
+
+
+class CallCounter(TorchDispatchMode):
+    """Counts every operator that touches the GPU, even a mere view. A kernel counts as all that its launcher does."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        outputs = func(*args, **(kwargs or {}))
+        if func.namespace != "prim":  # which only asks a fake tensor for its device
+            self.calls += any(isinstance(leaf, Tensor) and leaf.is_cuda for leaf in tree_leaves((args, outputs)))
+        if func.namespace == "cosal" and find_spec("triton"):
+            launcher = getattr(import_module("cosal_kernels"), func.overloadpacket.__name__)
+            with mock.patch.object(import_module(launcher.__module__), "launch") as launch, self:
+                launcher(*args)
+            self.calls += launch.call_count
+        return outputs
+
+
+class _NoMemory(SharedMemory):
+    def allocate(self, like: object) -> Any:
+        return like
+
+    def upload(self, tree: object) -> Any:
+        return tree_map_only(Tensor, lambda like: torch.zeros(like.shape, dtype=like.dtype, device=_GPU), tree)
+
+    def download(self, tree: object) -> Any:
+        return tree_map_only(Tensor, Tensor.cpu, tree)
+
+
+class _NoWorkers(Workers):
+    def __init__(self) -> None:
+        super().__init__(Staffing(1, are_processes=False, torch_threads=1, overlaps=False))
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        (done := Future[Any]()).set_result([])
+        return done
+
+
+def _analyse(method: Method, lengths: Sequence[int]) -> Found:
+    memory = _NoMemory(_GPU)
+    images = memory.upload(blank((sum(lengths), 3, method.size, method.size)))
+    memory.download(found := FindObject({}, method, None).judge(Group(images, []), lengths, {}))
+    return found
+
+
+def count_device_calls(settings: JobSettings, groups: Sequence[Folder], index: Index) -> float:
+    """Per image, for a full batch of a job whose `index` gives the sizes. A refiner's own calls are left out."""
+    method, request = copy.deepcopy(settings.finder()), settings.request()
+    tasks = [Task(Role.GROUP, group.entries) for group in groups]
+    batch = next(pack(cycle(tasks), (), batch_images(_GPU, method.cost)))
+    entries = [entry for task in batch for entry in task.entries]
+    orders = [
+        Order(entry, Original((int(row["height"]), int(row["width"]))), Stamps("", ""), place, place)
+        for place, (entry, row) in enumerate(zip(entries, index))
+    ]
+    kinds = (*request.kinds, *chain.from_iterable(exporter(name).KINDS for name in request.exports))
+    finisher = Finisher(OutputFolder(Path(), kinds), _NoWorkers(), _NoMemory(_GPU), draws_on_device=True)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        method.to(_GPU)
+        with CallCounter() as analysing:
+            found = _analyse(method, [len(task.entries) for task in batch])
+        with CallCounter() as finishing:
+            list(finisher.finish([Analysed(found, found, None, orders)]))
+    return analysing.calls / len(entries) + finishing.calls / len(orders)

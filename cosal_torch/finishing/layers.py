@@ -1,0 +1,154 @@
+"""The full-size layers that pictures are made of, drawn on any device for a batch of images of one size."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels, without_haze
+from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
+from cosal_torch.functional.masks.matting import cut_out
+from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
+from cosal_torch.io.images import Pixels, Size
+from cosal_torch.io.profiles import from_srgb
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
+from cosal_torch.runtime.constants import vector
+from cosal_torch.runtime.precision import in_float32
+
+_TINT = (255, 40, 120)
+_PIXELS_PER_LINE_WIDTH = 300
+
+
+class Shapes(NamedTuple):
+    """The masks of T images, before they are enlarged."""
+
+    masks: Tensor
+    """(T, s, s) bool."""
+    guides: Tensor
+    """(T, 3, s, s) uint8: the images at that size."""
+    owners: Tensor | None = None
+    """(T, s, s) uint8, from a refiner: which object each pixel is on, counted from one."""
+
+
+class Sketches(NamedTuple):
+    """What was found in T images, at the working size."""
+
+    images: Tensor
+    """(T, 3, S, S) uint8."""
+    maps: Tensor
+    presence: Tensor
+    shapes: Shapes | None = None
+    follows_edges: bool = False
+    """Whether the maps take the original's edges when they are enlarged."""
+
+
+class Stencils(NamedTuple):
+    """How to carry T images' maps and masks to any size. Working them out takes many calls, so it is done for many."""
+
+    maps: Tensor
+    map_rules: Tensor | None
+    """Without these, the maps are enlarged smoothly."""
+    mask_rules: Tensor | None
+
+    @staticmethod
+    @in_float32
+    def of(sketches: Sketches, layers: Collection[str], profiles: Sequence[bytes | None] | None) -> "Stencils":
+        """Those that `layers` need. `profiles` are the originals', or None if there are no originals to follow."""
+
+        def fitted(rules: Callable[[Tensor, Tensor], Tensor], planes: Tensor, images: Tensor) -> Tensor:
+            inputs, cost = [planes, from_srgb(images, profiles or ())], pixel_cost(*planes.shape[1:])
+            return in_chunks(lambda *chunk: [rules(*chunk)], inputs, planes.device, cost)[0]
+
+        maps = without_haze(sketches.maps) if sketches.follows_edges else sketches.maps
+        map_rules = mask_rules = None
+        if sketches.follows_edges and profiles and any(LAYERS[name].shows_map for name in layers):
+            map_rules = fitted(colour_rules, maps, sketches.images)
+        if sketches.shapes and any(not LAYERS[name].shows_map for name in layers):
+            masks, guides, _ = sketches.shapes
+            mask_rules = fitted(outline_rules, masks, guides) if profiles else outline_rules(masks, None)
+        return Stencils(maps, map_rules, mask_rules)
+
+
+class _Canvas:
+    """Several layers share the photos and the masks, which are made once."""
+
+    def __init__(self, stencils: Stencils, size: Size, pixels: Pixels | None) -> None:
+        self.stencils, self.size, self.pixels = stencils, size, pixels
+        maps, _, mask_rules = stencils
+        self.photos = (
+            pixels.flattened() if pixels else maps.new_zeros((), dtype=torch.uint8).expand(len(maps), 3, *size)
+        )
+        if mask_rules is not None:
+            self.masks = draw_outlines(mask_rules, self.photos)
+
+
+def outlined(images: Tensor, masks: Tensor) -> Tensor:
+    """Dim what lies outside the (B, H, W) bool masks of (B, 3, H, W) images, and outline them."""
+    width, masks = max(1, max(masks.shape[1:]) // _PIXELS_PER_LINE_WIDTH), masks[:, None]
+    padded = F.pad(masks.to(torch.uint8), (width,) * 4, mode="replicate").bool()
+    rows, columns = padded[..., width:-width], padded[:, :, width:-width]
+    inner = rows[:, :, : -2 * width] & rows[:, :, 2 * width :] & columns[..., : -2 * width] & columns[..., 2 * width :]
+    tint = vector(images, *_TINT, dtype=torch.uint8)[:, None, None]
+    return torch.where(masks & ~inner, tint, torch.where(masks, images, images // 3))
+
+
+def with_alpha(colours: Tensor, alpha: Tensor | None) -> Tensor:
+    return colours if alpha is None else torch.cat([colours * (alpha > 0), alpha], -3)
+
+
+def _probabilities(canvas: _Canvas) -> Tensor:
+    maps, rules, _ = canvas.stencils
+    if rules is None or canvas.size == maps.shape[1:]:
+        return enlarge_smoothly(maps, canvas.size)
+    return apply_colour_rules(rules, canvas.photos)
+
+
+def _maps(canvas: _Canvas) -> Tensor:
+    maps, rules, _ = canvas.stencils
+    return enlarge_to_levels(maps, canvas.size) if rules is None else to_uint8(_probabilities(canvas))
+
+
+def _cutouts(canvas: _Canvas) -> Tensor:
+    if canvas.pixels is None or (own_alpha := canvas.pixels.alpha) is None:
+        return cut_out(canvas.photos, canvas.masks)
+    own_colours = canvas.pixels.colours
+    colours, alpha = cut_out(own_colours * (own_alpha > 0), canvas.masks).split(3, 1)
+    # Where the image has a soft edge of its own, that one is the true one.
+    is_soft = (own_alpha < 255) & canvas.masks[:, None]
+    return with_alpha(own_colours.where(is_soft, colours), own_alpha.where(is_soft, alpha.minimum(own_alpha)))
+
+
+def _weighted(canvas: _Canvas) -> Tensor:
+    return to_uint8(canvas.photos * (_probabilities(canvas)[:, None] / 255))
+
+
+class Layer(NamedTuple):
+    draw: Callable[[_Canvas], Tensor]
+    shows_map: bool
+    """Or else the mask."""
+    shows_photo: bool
+
+
+LAYERS = {
+    "probabilities": Layer(_probabilities, shows_map=True, shows_photo=False),
+    "maps": Layer(_maps, shows_map=True, shows_photo=False),
+    "weighted": Layer(_weighted, shows_map=True, shows_photo=True),
+    "masks": Layer(lambda canvas: canvas.masks, shows_map=False, shows_photo=False),
+    "cutouts": Layer(_cutouts, shows_map=False, shows_photo=True),
+    "overlays": Layer(lambda canvas: outlined(canvas.photos, canvas.masks), shows_map=False, shows_photo=True),
+}
+
+
+def need_photos(layers: Collection[str], follows_edges: bool) -> bool:
+    """All but smooth maps do, if only for their edges."""
+    return any(follows_edges or LAYERS[name].shows_photo or not LAYERS[name].shows_map for name in layers)
+
+
+@in_float32
+def draw_layers(layers: Collection[str], stencils: Stencils, size: Size, pixels: Pixels | None) -> dict[str, Tensor]:
+    """Each as (B, H, W) or (B, C, H, W), from B images' stencils and their (B, C, H, W) `pixels`."""
+    canvas = _Canvas(stencils, size, pixels)
+    return {name: LAYERS[name].draw(canvas) for name in layers}

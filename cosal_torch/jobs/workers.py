@@ -1,0 +1,147 @@
+"""The threads or processes that decode and write for a job.
+
+The processes are fresh interpreters that talk through pipes. A fork hangs once torch has started its threads, and
+`multiprocessing` would run the caller's script again in each, and needs `/dev/shm`.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import IO, Any, TypeVar
+
+from cosal_torch.io.opening import silence_size_warning
+from cosal_torch.jobs.options import Staffing
+from cosal_torch.runtime.threads import use_one_core
+
+_Item = TypeVar("_Item")
+_Outcome = TypeVar("_Outcome")
+
+_MOST_IMAGES_PER_TASK = 16  # enough that handing a task over costs little beside doing it
+_TASKS_EACH = 2  # of a batch, so that workers finish at about the same time
+_SERVE = """
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the job too, which then stops its workers
+replies = os.fdopen(os.dup(1), "wb")
+os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
+sys.path[:] = sys.argv[1:]
+from cosal_torch.jobs.workers import serve
+serve(sys.stdin.buffer, replies)
+"""
+_ONE_CORE_AND_NO_GPU = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class WorkerLostError(OSError):
+    """A worker process ended in the middle of a job."""
+
+
+class _Process:
+    def __init__(self) -> None:
+        command = [sys.executable, "-c", _SERVE, *(os.path.abspath(path) for path in sys.path)]
+        environment = os.environ | _ONE_CORE_AND_NO_GPU
+        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+
+    def call(self, task: Callable[[], _Outcome]) -> _Outcome:
+        try:
+            self._process.stdin.write(pickle.dumps(task))
+            self._process.stdin.flush()
+            outcome, error = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            ended = f"a worker ended with status {self._process.wait()}, perhaps for lack of memory"
+            raise WorkerLostError(f"{ended}; what was finished is kept, so run it again with fewer workers") from None
+        if error:
+            raise error
+        return outcome
+
+    def stop(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        with suppress(OSError), self._process:
+            pass
+
+
+class Workers:
+    """Threads, each of which hands its tasks to a process of its own if the staffing says so."""
+
+    def __init__(self, staffing: Staffing) -> None:
+        self.count, self._overlaps = staffing.workers, staffing.overlaps
+        self._threads = ThreadPoolExecutor(self.count, "cosal", use_one_core)
+        self._processes = [_Process() for _ in range(self.count * staffing.are_processes)]
+        self._idle: SimpleQueue[_Process] = SimpleQueue()
+        for process in self._processes:
+            self._idle.put(process)
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """Nothing is written after this returns."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:
+            process.stop()
+        self._threads.shutdown()
+        for process in self._processes:
+            process.close()
+
+    def submit(self, function: Callable[..., _Outcome], *arguments: Any) -> Future[_Outcome]:
+        task = partial(function, *arguments)
+        return self._threads.submit(self._in_a_process, task) if self._processes else self._threads.submit(task)
+
+    def _in_a_process(self, task: Callable[[], _Outcome]) -> _Outcome:
+        process = self._idle.get()
+        try:
+            return process.call(task)
+        finally:
+            self._idle.put(process)
+
+    def ahead(self, started: Iterable[_Item], tasks_in: Callable[[_Item], int]) -> Iterator[_Item]:
+        """Yield each item only once later ones have a task for every worker, so that none runs dry."""
+        waiting: deque[_Item] = deque()
+        for item in started:
+            waiting.append(item)
+            while waiting and sum(map(tasks_in, waiting)) - tasks_in(waiting[0]) >= self.count * self._overlaps:
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
+
+    def one_ahead(self, started: Iterable[_Item]) -> Iterator[_Item]:
+        """For work on the device."""
+        return self.ahead(started, lambda _: self.count)
+
+    def images_per_task(self, images: int) -> int:
+        return max(1, min(_MOST_IMAGES_PER_TASK, images // (_TASKS_EACH * self.count)))
+
+
+def _answer(task: Callable[[], object], replies: IO[bytes]) -> None:
+    try:
+        reply = pickle.dumps((task(), None))
+    except BaseException as error:
+        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        try:
+            reply = pickle.dumps((None, error))
+        except Exception:
+            reply = pickle.dumps((None, RuntimeError(traceback.format_exc())))
+    replies.write(reply)
+    replies.flush()
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """A worker's life. It ends with its job's process, even in the middle of a task, and so never writes unlocked."""
+    silence_size_warning()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            while True:
+                thread.submit(_answer, pickle.load(requests), replies)
+        except (EOFError, pickle.UnpicklingError):
+            os._exit(0)

@@ -1,0 +1,115 @@
+"""Writing one image's files, for folder jobs and `Result.save` alike."""
+
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from pkgutil import resolve_name
+from typing import IO
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+from torch import Tensor
+
+from cosal_torch.finishing import pictures
+from cosal_torch.finishing.pictures import Pictures
+from cosal_torch.io.containers import without_metadata
+from cosal_torch.io.profiles import profile_mode
+from cosal_torch.outputs.annotations import Labels, describe_objects, yolo_lines
+from cosal_torch.outputs.folder import COPIES, CROPS, INSTANCES, LABELS, OutputFolder, ledger_key
+from cosal_torch.outputs.ledger import ImageFacts, Ledger, State
+from cosal_torch.outputs.names import Entry
+from cosal_torch.outputs.records import TEXT_KEY, record_text
+from cosal_torch.outputs.split import signature_of
+from cosal_torch.registry import PICTURES
+from cosal_torch.runtime.precision import in_float32
+
+_JPEG_QUALITY = 95
+_FORMATS = {".jpg": "JPEG", ".png": "PNG"}
+
+
+def layers_for(kinds: Collection[str]) -> list[str]:
+    """The full-size layers that those kinds of file are made from."""
+    pictured = (INSTANCES if kind == LABELS else kind for kind in kinds)
+    return list(dict.fromkeys(PICTURES[kind].layer for kind in pictured if kind in PICTURES))
+
+
+def _painter(kind: str, trim: bool) -> Callable[[Pictures], Tensor]:
+    if kind == "cutouts" and trim:
+        return pictures.trimmed_cutout
+    if kind in PICTURES:
+        return resolve_name(PICTURES[kind].painter)
+    return pictures.crop if kind == CROPS else pictures.thumbnail
+
+
+def _save(file: IO[bytes], levels: Tensor, file_format: str, profile: bytes | None, record: str = "") -> None:
+    """(H, W) or (C, H, W) uint8. `profile` is that of any colours."""
+    image = Image.fromarray(np.ascontiguousarray((levels.movedim(0, 2) if levels.ndim == 3 else levels).cpu().numpy()))
+    profile = profile if levels.ndim == 3 and profile_mode(profile) == "RGB" else None
+    if file_format == "JPEG":
+        image.save(file, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4", icc_profile=profile)
+        return
+    text = PngImagePlugin.PngInfo()
+    if record:
+        text.add_text(TEXT_KEY, record)
+    image.save(file, "PNG", pnginfo=text, icc_profile=profile, compress_level=1, compress_type=zlib.Z_RLE)
+
+
+def _save_copy(file: IO[bytes], drawn: Pictures, file_format: str) -> None:
+    """Upright, and with no metadata. It is encoded afresh only if loaders would disagree on the file as it is."""
+    if drawn.original.plain_format == file_format:
+        file.write(without_metadata(drawn.original.read_bytes()))
+    else:
+        _save(file, drawn.read().flattened(), file_format, drawn.original.profile)
+
+
+def due_kinds(folder: OutputFolder, entry: Entry, ledger: Ledger[ImageFacts]) -> dict[str, State]:
+    """Those whose files are not as the ledger's facts would have them. Edited ones are noted in the ledger instead."""
+    due = {}
+    for kind in folder.kinds:
+        path = folder.path_of(kind, entry)
+        state, stamp = ledger.inspect(path)
+        is_kept = state is State.EDITED and not folder.overwrite
+        is_current = state is State.UNCHANGED and stamp == folder.stamp_of(kind, entry, ledger.facts.stamp)
+        if is_kept:
+            ledger.edited.add(path)
+        if not (is_kept or is_current) or (kind == INSTANCES and not ledger.has_labels):
+            due[kind] = state
+    return due
+
+
+@in_float32
+def write_image(
+    folder: OutputFolder,
+    entry: Entry,
+    facts: ImageFacts,
+    found: Pictures,
+    by_kind: Mapping[str, Pictures] | None = None,
+    is_stopgap: bool = False,
+) -> set[str]:
+    """Write whatever is not up to date, from `found` or else `by_kind`. -> the files that were left as edited.
+
+    A stopgap is a result that lacked some of its group. It fills gaps, but replaces nothing that was made with all.
+    """
+    ledger, stamp = folder.ledger(ledger_key(entry)), facts.stamp
+    if is_stopgap and ledger.facts.own_stamp == facts.own_stamp:
+        facts = ledger.facts
+    is_same_result = bool(stamp) and ledger.facts.stamp == facts.stamp
+    kinds = due_kinds(folder, entry, ledger) if is_same_result else folder.kinds
+    drawn = found.with_layers(layers_for(kinds))
+    if INSTANCES in kinds or LABELS in kinds:
+        ledger.labels = labels = Labels(describe_objects(drawn.instances()), signature_of(drawn.sketch.images))
+    elif not is_same_result:
+        ledger.labels = None
+    with ledger.revising(facts, folder.dropped):
+        for kind in kinds:
+            path = folder.path_of(kind, entry)
+            with ledger.writing(kind, path, folder.stamp_of(kind, entry, stamp)) as file:
+                if kind == LABELS:
+                    height, width = drawn.original.size
+                    file.write(yolo_lines(folder.class_numbers[entry.class_name], labels.objects, width, height))
+                elif kind == COPIES:
+                    _save_copy(file, drawn, _FORMATS[path[-4:]])
+                else:
+                    paint = _painter(kind, folder.trim)
+                    profile = None if paint is pictures.thumbnail else drawn.original.profile
+                    _save(file, paint((by_kind or {}).get(kind, drawn)), "PNG", profile, record_text(facts))
+    return ledger.edited
