@@ -1,30 +1,34 @@
-"""Checks against the CPU, then every GPU speed figure, as Markdown tables.
+"""Checks against the CPU, and every GPU speed figure. `gpu.sh` runs them in order of importance.
 
-A table that fails is reported, and the rest still run.
+Each row is printed as it comes. A table that fails is reported, and the rest still run.
 """
 
 import argparse
+import atexit
+import shutil
 import sys
 import tempfile
 import traceback
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
 import torch
-from fast_pytorch_kmeans import MultiKMeans
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
 from cosal_torch import functional, ops
 from cosal_torch.bench.kernels import kernel_calls
+from cosal_torch.bench.machine import describe_machine
 from cosal_torch.bench.scenes import scenes
+from cosal_torch.bench.serial import serial_time
+from cosal_torch.bench.settings import JobSettings
 from cosal_torch.bench.timing import measure, peak_bytes
-from cosal_torch.cli import main as cosal
+from cosal_torch.registry import DEFAULT_BACKBONE, REVISIONS
 from counts import bytes_of, operations_of
 from scene_files import example_pair, write_mixed_tree, write_tree
-from tables import print_table
+from tables import print_row
 
 WEIGHT_FREE = ("paper", "appearance")
 H100_FLOPS, H100_TENSOR_FLOPS, H100_BYTES_PER_SECOND = 67e12, 989e12, 3.35e12
@@ -40,14 +44,14 @@ def masks_of(model, groups):
     return model(groups).masks()
 
 
-def agreement(device, pairs):
+def agreement(device, pairs, methods=WEIGHT_FREE):
     """The mean absolute difference from the CPU's result for a pair of photos."""
     pair = example_pair(200)[None]
-    for method, most in MOST_DISAGREEMENT.items():
+    for method in methods:
         results = (ct.CoSaliency(method).to(place)(pair) for place in ("cpu", device))
         expected, found = ({"maps": one.maps, "presence": one.presence, "masks": one.masks()} for one in results)
         gaps = {name: (found[name].cpu().float() - expected[name].float()).abs().mean().item() for name in found}
-        is_right = all(gap <= most for gap in gaps.values())
+        is_right = all(gap <= MOST_DISAGREEMENT[method] for gap in gaps.values())
         yield {"against the CPU": method, **{name: f"{gap:.0e}" for name, gap in gaps.items()}, "is_right": is_right}
 
 
@@ -84,6 +88,8 @@ def kernels(device, pairs):
 
 
 def kmeans(device, pairs):
+    from fast_pytorch_kmeans import MultiKMeans
+
     samples = functional.sample_patches(scenes(pairs, 2, 128).to(device), 5, 1000)
     vectors = samples / 255
     calls = {
@@ -127,24 +133,71 @@ def loader(device, pairs):
         }
 
 
-def folder_job(device, pairs):
-    def run(root):
-        with tempfile.TemporaryDirectory() as output:
-            if cosal(["run", str(root), "-o", output, "--device", str(device)]):
-                raise RuntimeError("the job failed")
+def machine(device, pairs):
+    yield {name: value for part in describe_machine(device).values() for name, value in part.items()}
 
-    with tempfile.TemporaryDirectory() as scratch:
-        count = write_mixed_tree(Path(scratch), 32 * pairs, (500, 375))
-        taken = measure(partial(run, scratch), device, 3, 1).median
-    yield {"cosal run": f"{count} JPEGs of 500x375, in groups of 2 to 16", "images_per_s": count / taken}
+
+def _time_job(what, root, device, **options):
+    """The first run also builds the kernels."""
+    for run in "first", "second":
+        with tempfile.TemporaryDirectory() as out:
+            summary = ct.jobs.run(root, out, device=device, **options)
+        rate = summary.counts.total() / summary.seconds
+        used = {"is_right": summary.ok, "kernels": ops.uses_kernels(device)}
+        yield {"job": what, **options, "run": run, "images": summary.counts.total(), "images_per_s": rate, **used}
+
+
+def folder_job(device, pairs, photos=None):
+    publishing = {"save": "cutouts", "export": "coco"}
+    if photos:
+        yield from _time_job(photos.name, photos, device, **publishing)
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        write_mixed_tree(Path(small), 32 * pairs, (640, 480))
+        yield from _time_job("JPEGs of 640x480", small, device, save="maps")
+        yield from _time_job("JPEGs of 640x480", small, device, save="maps,masks")
+        write_mixed_tree(Path(large), max(2, pairs // 4), (4000, 3000))
+        yield from _time_job("JPEGs of 12 MP", large, device, **publishing)
+
+
+def serial(device, pairs):
+    jobs = [((640, 480), 8 * pairs, ["maps", "masks"], []), ((4000, 3000), max(2, pairs // 3), ["cutouts"], ["coco"])]
+    for size, count, save, export in jobs:
+        with tempfile.TemporaryDirectory() as root:
+            write_mixed_tree(Path(root), count, size)
+            settings = JobSettings(device, save=save, export=export)
+            serial_time(settings, Path(root, "0"))  # builds the kernels
+            yield {"size": size, "save": save + export, **serial_time(settings, Path(root))}
+
+
+@cache
+def backbone():
+    """The default one if it was downloaded before, or else the same with random weights, which takes the same time."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    if isinstance(try_to_load_from_cache(DEFAULT_BACKBONE, "config.json", revision=REVISIONS[DEFAULT_BACKBONE]), str):
+        return DEFAULT_BACKBONE
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(suffix="-random-weights"))
+    timm.models.save_for_hf(timm.create_model(DEFAULT_BACKBONE.removeprefix("timm/")), folder, safe_serialization=True)
+    return folder
 
 
 def networks(device, pairs):
-    for name, model in ("semantic", ct.CoSaliency("semantic")), ('refine="sam"', ct.CoSaliency(refine="sam")):
+    def row(name, model):
         model, images = model.to(device), scenes(max(1, pairs // 32), min(8, 2 * pairs), 448).to(device)
         maps, masks = seconds(partial(model, images), device, 3), seconds(partial(masks_of, model, images), device, 3)
         count = images.shape[:2].numel()
-        yield {"448x448": name, "images_per_s": count / maps, "with_masks": count / masks}
+        return {"448x448": name, "images_per_s": count / maps, "with_masks": count / masks}
+
+    yield row(f"semantic on {backbone()}", ct.CoSaliency("semantic", backbone=backbone()))
+    if backbone() == DEFAULT_BACKBONE:
+        yield from agreement(device, pairs, ["semantic"])
+    try:
+        refined = ct.CoSaliency(refine="sam")
+    except (ImportError, OSError):
+        yield {"448x448": 'refine="sam"', "not measured": "SAM 2 is not on this machine"}
+    else:
+        yield row('refine="sam"', refined)
 
 
 def eager_and_compiled(device, pairs):
@@ -165,21 +218,32 @@ def eager_and_compiled(device, pairs):
 
 
 def main():
-    checks, timings = (
-        (agreement, kernels),
-        (throughput, folder_job, networks, loader, groups, kmeans, eager_and_compiled),
+    every = (
+        machine,
+        folder_job,
+        agreement,
+        kernels,
+        throughput,
+        groups,
+        serial,
+        networks,
+        loader,
+        kmeans,
+        eager_and_compiled,
     )
-    tables = {table.__name__: table for table in (*checks, *timings)}
+    tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--device", type=torch.device, default="cuda", help="cpu rehearses the script")
     parser.add_argument("--pairs", type=int, default=256, help="in a batch; every table scales with it")
+    parser.add_argument("--photos", type=Path, help="a folder of your own, for the job")
     arguments, failed = parser.parse_args(), False
+    tables["folder_job"] = partial(folder_job, photos=arguments.photos)
     for name in arguments.tables:
         try:
-            rows = list(tables[name](arguments.device, arguments.pairs))
-            print_table(rows)
-            failed |= not all(row.get("is_right", True) for row in rows)
+            for row in tables[name](arguments.device, arguments.pairs):
+                print_row(row)
+                failed |= not row.get("is_right", True)
         except Exception:
             traceback.print_exc()
             failed = True

@@ -30,11 +30,14 @@ def write_tree(root, groups, count, side):
 def write_mixed_tree(root, count, size):
     """Groups of 2 to 16 JPEGs of `size`, until there are at least `count` -> how many there are."""
     lengths, written = range(2, 17), 0
-    for index, (length, group) in enumerate(cycle(zip(lengths, scenes(len(lengths), max(lengths), min(size))))):
+    for index, length in enumerate(cycle(lengths)):
         if written >= count:
             break
-        (root / str(index)).mkdir()
-        for place, image in enumerate(group[:length].movedim(1, -1).numpy()):
-            Image.fromarray(image).resize(size).save(root / f"{index}/{place}.jpg", quality=90)
+        if index >= len(lengths):
+            shutil.copytree(root / str(index % len(lengths)), root / str(index))
+        else:
+            (root / str(index)).mkdir()
+            for place, image in enumerate(scenes(1, length, min(*size, 480), index)[0].movedim(1, -1).numpy()):
+                Image.fromarray(image).resize(size).save(root / f"{index}/{place}.jpg", quality=90)
         written += length
     return written

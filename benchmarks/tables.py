@@ -13,3 +13,8 @@ def print_table(rows):
     """Print dicts, with a column for each key that any of them has."""
     cells = [{name.replace("_", " "): _cell(value) for name, value in row.items()} for row in rows]
     print(tabulate(cells, "keys", "github", disable_numparse=True), end="\n\n", flush=True)
+
+
+def print_row(row):
+    """One line, for results that must show as they come."""
+    print(", ".join(f"{name.replace('_', ' ')}: {_cell(value)}" for name, value in row.items()), flush=True)

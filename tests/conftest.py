@@ -25,6 +25,17 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """On a machine that is offline on purpose, a test that needs a download is skipped."""
+    try:
+        return (yield)
+    except OSError as error:
+        if os.environ.get("HF_HUB_OFFLINE") == "1" and "needs to reach huggingface.co" in str(error):
+            pytest.skip("its model has not been downloaded, and HF_HUB_OFFLINE is set")
+        raise
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param

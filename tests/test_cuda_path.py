@@ -11,12 +11,18 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import cosal_torch as ct
 from cosal_torch import ops
 from cosal_torch.bench.serial import AsOnAGpu
+from cosal_torch.finishing.layers import LAYERS, Shapes, Sketches, Stencils, draw_layers
 from cosal_torch.functional.regions import description, pyramid
+from cosal_torch.group import Group
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
 from cosal_torch.jobs import commands
+from cosal_torch.jobs.analyses import Crop, Saliency
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime import precision
 from support import WEIGHT_FREE, cosal, gap, pixels
@@ -207,6 +213,25 @@ def test_single_image_maps_run_on_fake_cuda_tensors(method):
     with FakeTensorMode():
         maps = ct.saliency(torch.empty(2, 3, 90, 70, device="cuda"), method)
     assert (maps.shape, maps.is_cuda) == ((2, 90, 70), True)
+
+
+@pytest.mark.parametrize("analysis", [Saliency("prior"), Crop("prior", 16 / 9, 0.5)], ids=["saliency", "crop"])
+def test_single_image_jobs_run_on_fake_cuda_tensors(analysis):
+    with FakeTensorMode():
+        images = torch.empty(2, 3, 128, 128, dtype=torch.uint8, device="cuda")
+        found = analysis.judge(Group(images, [Original((90, 70)), Original((30, 40))]), None, {})
+    assert all(leaf.is_cuda and len(leaf) == 2 for leaf in tree_leaves(found) if torch.is_tensor(leaf))
+
+
+def test_every_layer_is_drawn_on_fake_cuda_tensors():
+    with FakeTensorMode():
+        images, photos = (
+            torch.empty(2, *shape, dtype=torch.uint8, device="cuda") for shape in [(3, 32, 32), (4, 90, 70)]
+        )
+        maps = images[:, 0] / 255
+        sketches = Sketches(images, maps, maps[:, 0, 0], Shapes(maps > 0.5, images), follows_edges=True)
+        layers = draw_layers(LAYERS, Stencils.of(sketches, LAYERS, [None, None]), (90, 70), Pixels(photos))
+    assert {(layer.is_cuda, len(layer), *layer.shape[-2:]) for layer in layers.values()} == {(True, 2, 90, 70)}
 
 
 def test_a_fitted_object_is_found_on_fake_cuda_tensors(working):

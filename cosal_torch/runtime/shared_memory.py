@@ -41,11 +41,14 @@ class _Block:
         self._is_pinned = device.type == "cuda" and self._pin(device)
 
     def _pin(self, device: torch.device) -> bool:
-        """Some sandboxes refuse, and copies are then merely slower. CUDA would report that again at the thread's next
-        launch, so another thread asks."""
+        """Some sandboxes refuse, and copies are then merely slower.
+
+        CUDA would report a refusal again at the same thread's next launch, so another thread asks.
+        """
+        index = torch.cuda.current_device() if device.index is None else device.index
 
         def register() -> bool:
-            with torch.cuda.device(device):
+            with torch.cuda.device(index):
                 return int(torch.cuda.cudart().cudaHostRegister(self.memory.data_ptr(), self.size, _PORTABLE)) == 0
 
         with ThreadPoolExecutor(1) as thread:
