@@ -25,6 +25,7 @@ from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.serial import serial_time
 from cosal_torch.bench.settings import JobSettings
 from cosal_torch.bench.timing import measure, peak_bytes
+from cosal_torch.jobs.options import Staffing
 from cosal_torch.registry import DEFAULT_BACKBONE, REVISIONS
 from counts import bytes_of, operations_of
 from scene_files import example_pair, write_mixed_tree, write_tree
@@ -143,20 +144,37 @@ def _time_job(what, root, device, **options):
         with tempfile.TemporaryDirectory() as out:
             summary = ct.jobs.run(root, out, device=device, **options)
         rate = summary.counts.total() / summary.seconds
-        used = {"is_right": summary.ok, "kernels": ops.uses_kernels(device)}
-        yield {"job": what, **options, "run": run, "images": summary.counts.total(), "images_per_s": rate, **used}
+        is_right = summary.ok and (device.type == "cpu" or ops.uses_kernels(device))
+        yield {
+            "job": what,
+            **options,
+            "run": run,
+            "images": len(summary.rows),
+            "images_per_s": rate,
+            "is_right": is_right,
+        }
 
 
-def folder_job(device, pairs, photos=None):
-    publishing = {"save": "cutouts", "export": "coco"}
+def main_job(device, pairs, photos=None):
+    """Cut-outs and an export."""
     if photos:
-        yield from _time_job(photos.name, photos, device, **publishing)
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        write_mixed_tree(Path(small), 32 * pairs, (640, 480))
-        yield from _time_job("JPEGs of 640x480", small, device, save="maps")
-        yield from _time_job("JPEGs of 640x480", small, device, save="maps,masks")
-        write_mixed_tree(Path(large), max(2, pairs // 4), (4000, 3000))
-        yield from _time_job("JPEGs of 12 MP", large, device, **publishing)
+        yield from _time_job(photos.name, photos, device, save="cutouts", export="coco")
+    with tempfile.TemporaryDirectory() as root:
+        write_mixed_tree(Path(root), max(2, pairs // 2), (4000, 3000))
+        yield from _time_job("JPEGs of 12 MP", root, device, save="cutouts", export="coco", workers=_workers(device))
+
+
+def small_job(device, pairs):
+    with tempfile.TemporaryDirectory() as root:
+        write_mixed_tree(Path(root), 32 * pairs, (640, 480))
+        for save in "maps", "maps,masks":
+            yield from _time_job("JPEGs of 640x480", root, device, save=save)
+
+
+def _workers(device):
+    """As for real photos, whose files are larger than these."""
+    staffing = Staffing.of(device, is_large_job=True, processes=None)
+    return staffing.workers * staffing.are_processes
 
 
 def serial(device, pairs):
@@ -220,7 +238,8 @@ def eager_and_compiled(device, pairs):
 def main():
     every = (
         machine,
-        folder_job,
+        main_job,
+        small_job,
         agreement,
         kernels,
         throughput,
@@ -238,7 +257,7 @@ def main():
     parser.add_argument("--pairs", type=int, default=256, help="in a batch; every table scales with it")
     parser.add_argument("--photos", type=Path, help="a folder of your own, for the job")
     arguments, failed = parser.parse_args(), False
-    tables["folder_job"] = partial(folder_job, photos=arguments.photos)
+    tables["main_job"] = partial(main_job, photos=arguments.photos)
     for name in arguments.tables:
         try:
             for row in tables[name](arguments.device, arguments.pairs):

@@ -4,14 +4,18 @@
 #     benchmarks/gpu.sh [RESULTS.txt]
 #
 # Each part has a time limit, and the rest go on if it fails. Figures are printed, and added to RESULTS.txt, as they
-# come. PHOTOS=FOLDER adds a job on your own photos. DEVICE=cpu PAIRS=2 rehearses it all without a GPU.
+# come. PHOTOS=FOLDER adds a job on your own photos. WHEELS=FOLDER installs, for this run only, the dependencies that
+# the machine lacks; the first line names them. DEVICE=cpu PAIRS=2 rehearses it all without a GPU.
 set -uo pipefail
 results=$(realpath "${1:-gpu-results.txt}")
 photos=${PHOTOS:+$(realpath "$PHOTOS")}
+wheels=${WHEELS:+$(realpath "$WHEELS")}
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD:$PWD/kernels${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
 device=${DEVICE:-cuda}
 tables=(python benchmarks/gpu.py --device "$device" --pairs "${PAIRS:-256}" ${photos:+--photos "$photos"} --tables)
+on_the_card="cuda and not (test_cuda_path or compiles_without) or kernel_equals or runs_every_kernel"
+on_the_card+=" or depend_on_tf32 and not cpu"
 failed=()
 
 part() {
@@ -22,15 +26,30 @@ part() {
     echo "($((SECONDS - started)) s of at most $seconds)" | tee -a "$results"
 }
 
-# The limits add up to 450 seconds.
-part "The main job" 100 "${tables[@]}" machine folder_job
-part "Against the CPU" 60 "${tables[@]}" agreement kernels
-part "Tests" 110 python -m pytest -o addopts= -q -rf --tb=short --continue-on-collection-errors \
-    -k "(cuda or kernel_equals) and not (fake_cuda or compiles_without or test_cuda_path) or runs_every_kernel"
+if [ -n "$wheels" ]; then
+    site=$(mktemp -d)
+    trap 'rm -rf "$site"' EXIT
+    part "Installing" 15 python -m pip install -q --no-index --no-deps --no-compile --target "$site" "$wheels"/*.whl
+    PYTHONPATH=$PYTHONPATH:$site
+fi
+
+python - <<'END' | tee -a "$results"
+from importlib.util import find_spec
+
+needed = "kornia fast_pytorch_kmeans psutil scipy safetensors contourpy filelock pycocotools yaml tabulate tqdm timm"
+needed += " pytest hypothesis networkx cv2 skimage sklearn threadpoolctl tifffile"
+print("Missing packages:", *[name for name in needed.split() if not find_spec(name)] or ["none"])
+END
+
+# All the limits add up to 460 seconds.
+part "The main job" 80 "${tables[@]}" machine main_job
+part "A job of small photos" 50 "${tables[@]}" small_job
+part "Against the CPU" 50 "${tables[@]}" agreement kernels
+part "Tests" 100 python -m pytest -o addopts= -q -rf --tb=short --ignore tests/test_exports.py -k "$on_the_card"
 part "Throughput" 40 "${tables[@]}" throughput groups
-part "Serial time" 70 "${tables[@]}" serial
+part "Serial time" 60 "${tables[@]}" serial
 part "Networks" 35 "${tables[@]}" networks
-part "Loader and k-means" 35 "${tables[@]}" loader kmeans
+part "Loader and k-means" 30 "${tables[@]}" loader kmeans
 
 echo "Failed or out of time: ${failed[*]:-nothing}" | tee -a "$results"
 [ ${#failed[@]} = 0 ]

@@ -1,9 +1,11 @@
 """Saying which object is meant."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,14 @@ from torch import Tensor
 
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
+from cosal_torch.io.folders import find_file
 from cosal_torch.io.images import Size, Source
 from cosal_torch.io.opening import as_encoded
 from cosal_torch.io.painted import read_painted_mask
 from cosal_torch.methods.stack import Marks
 
 _CLICK_RADIUS = 1 / 96  # of the image's side
+_GREATEST_SHARE = 1.5  # a detector's box may pass the edge a little
 
 
 def _coordinates(name: str, values: Any, form: str, width: int) -> tuple[tuple[float, ...], ...]:
@@ -48,7 +52,9 @@ class Prompt:
 
     def __post_init__(self) -> None:
         if (encoded := as_encoded(self.mask)) is not None:  # a file object could be read only once
-            object.__setattr__(self, "mask", encoded)
+            object.__setattr__(
+                self, "mask", encoded if isinstance(encoded, bytes) else find_file(Path(), os.fspath(encoded))
+            )
         for name in "points", "negatives":
             given = getattr(self, name)
             object.__setattr__(self, name, _coordinates(name, () if given is None else given, "a list of (x, y)", 2))
@@ -81,7 +87,7 @@ class Prompt:
         }
         for name, values in fields.items():
             is_corner_click = name != "box" and all(float(value).is_integer() for value in values)
-            if len(values) and max(values) <= 1 < min(size) and min(values) > -1 and not is_corner_click:
+            if len(values) and max(values) <= _GREATEST_SHARE < min(size) and min(values) > -1 and not is_corner_click:
                 pixels = f"multiply x by {size[1]} and y by {size[0]}"
                 raise ValueError(f"the prompt gives its {name} in shares of the image, 0 to 1, not in pixels: {pixels}")
 

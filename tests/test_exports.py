@@ -225,7 +225,8 @@ def test_one_class_in_two_splits_is_one_class(door, small_tree, tmp_path):
     ("groups", "classes"),
     [
         (["Train2017/can", "valid/can", "test/train"], ["can", "can", "train"]),
-        (["can/train", "can/val"], ["can", "can"]),
+        (["can/train", "can/val", "cup/train"], ["can", "can", "cup"]),
+        (["train_data/can", "dev/can", "eval/can"], ["can"] * 3),
         (["vehicles/train", "vehicles/car", "train"], ["vehicles/train", "vehicles/car", "train"]),
         (["shoes/red", "bags/red"], ["shoes/red", "bags/red"]),
     ],
@@ -279,6 +280,11 @@ def test_each_class_is_on_both_sides(tmp_path):
     assert sorted(path.name.split("__")[0] for path in yolo_images(tmp_path / "out", "val")) == ["10", "10", "2", "5"]
     ct.jobs.run(tmp_path / "in", tmp_path / "out", size=48)
     assert len(yolo_images(tmp_path / "out", "val")) == 4
+
+
+def test_a_set_of_nothing_but_copies_says_that_it_has_no_validation(photos, tmp_path):
+    with pytest.warns(UserWarning, match="no image could be held out"):
+        assert ct.cosaliency([photos[0]] * 4).save(tmp_path, [], export="yolo", val=0.5).held_out == 0
 
 
 def test_near_copies_are_found_in_a_set_too_large_to_compare_whole(monkeypatch):

@@ -39,6 +39,7 @@ class FolderHistory(RuleBasedStateMachine):
         super().__init__()
         self.root, self.clock = Path(tempfile.mkdtemp()), count(1)
         self.inputs, self.out, self.edits = self.root / "in", self.root / "out", {}
+        self.edited_lengths = set()
         self.options = {"size": 32, "save": ["maps"], "export": ["coco", "yolo"], "device": "cpu"}
         for choice, name in enumerate([ANCHOR, "a/p.jpg", "b/p.png", "b/q.jpg"]):
             self.add_or_edit_an_input(name, choice)
@@ -74,6 +75,7 @@ class FolderHistory(RuleBasedStateMachine):
             (self.out / name).unlink()
         else:
             self.edits[name] = files[name] + b"\n"
+            self.edited_lengths.add(len(self.edits[name]))
             (self.out / name).write_bytes(self.edits[name])
 
     @rule(size=st.sampled_from([32, 48]), kind=st.sampled_from(["maps", "masks", "overlays"]))
@@ -102,6 +104,7 @@ class FolderHistory(RuleBasedStateMachine):
         before = outputs(self.out)
         summary = ct.jobs.run(self.inputs, self.out, **self.options)
         self.check_edits()
+        self.note_carried_edits(summary)
         found, fresh = outputs(self.out), self.root / f"fresh-{next(self.clock)}"
         judged = [row["file"] for row in summary.rows if row["status"] == "ok"]
         kinds = [kind for kind in ("maps", "masks", "overlays") if any(self.pictures(found, kind, judged))]
@@ -124,6 +127,14 @@ class FolderHistory(RuleBasedStateMachine):
     @staticmethod
     def pictures(files, kind, inputs):
         return (f"{kind}/{name}.png" in files or f"{kind}/{name[:-4]}.png" in files for name in inputs)
+
+    def note_carried_edits(self, summary):
+        """An edit goes along to its input's new name, and a label to its new class."""
+        for name in summary.edited - self.edits.keys():
+            content = (self.out / name).read_bytes()
+            assert content.endswith(b"\n")
+            assert len(content) in self.edited_lengths
+            self.edits[name] = content
 
     def check_edits(self):
         for name, content in self.edits.items():

@@ -16,7 +16,7 @@ from PIL import Image, ImageFile
 import cosal_torch as ct
 from cosal_torch.bench.serial import AsOnAGpu
 from cosal_torch.io.originals import Original
-from cosal_torch.jobs import commands, finishing, workers
+from cosal_torch.jobs import commands, drawing, workers, writing
 from cosal_torch.jobs.options import Staffing
 from cosal_torch.registry import PICTURES
 from cosal_torch.runtime.shared_memory import SharedMemory, blank
@@ -109,8 +109,8 @@ def assert_same_but_for_rounding(first, second):
 def test_drawing_in_trays_gives_what_the_workers_draw(mixed_tree, tmp_path, as_on_a_gpu, monkeypatch, device, options):
     ct.jobs.run(mixed_tree, tmp_path / "workers", **EVERYTHING, **options, device="cpu")
     as_on_a_gpu()
-    monkeypatch.setattr(finishing, "_TRAY_PIXELS", 25_000)
-    monkeypatch.setattr(finishing.Pictures, "read", lambda self: self.pixels)  # workers have no need to decode again
+    monkeypatch.setattr(drawing, "_TRAY_PIXELS", 25_000)
+    monkeypatch.setattr(writing.Pictures, "read", lambda self: self.pixels)  # workers have no need to decode again
     summary = ct.jobs.run(mixed_tree, tmp_path / "trays", **EVERYTHING, **options, device=device)
     assert summary.counts == {"written": 8, "failed": 1}
     if device == "cpu":
@@ -201,13 +201,14 @@ def test_a_file_that_changes_between_its_decodings_costs_only_itself(small_tree,
     assert "has changed since" in summary.problems["cup/wall.jpg"].cause
 
 
-def test_workers_draw_what_the_device_has_no_memory_for(small_tree, tmp_path, monkeypatch, as_on_a_gpu):
+@pytest.mark.parametrize("step", ["_stencils", "_draw"])
+def test_workers_draw_what_the_device_has_no_memory_for(small_tree, tmp_path, monkeypatch, as_on_a_gpu, step):
     def run_out(*arguments):
         raise torch.OutOfMemoryError
 
     ct.jobs.run(small_tree, tmp_path / "roomy", save="cutouts", device="cpu")
     as_on_a_gpu()
-    monkeypatch.setattr(finishing, "draw_layers", run_out)
+    monkeypatch.setattr(drawing.Drawer, step, run_out)
     assert ct.jobs.run(small_tree, tmp_path / "tight", save="cutouts", device="cpu").ok
     assert_same_but_for_rounding(tmp_path / "roomy", tmp_path / "tight")
 

@@ -69,6 +69,9 @@ def without_last_image(text):
         ("data.yaml", lambda text: text.replace("cup", "mug")),
         ("annotations.json", lambda text: text.replace('"iscrowd": 0', '"iscrowd": 1', 1)),
         ("annotations.json", lambda text: text.replace('"name": "cup"', '"name": "mug"')),
+        ("annotations.json", lambda text: text.replace('"name": "cup"', '"name": "cup", "supercategory": "ware"')),
+        ("index.csv", lambda text: text.replace(",ok,", ",rejected,", 1)),
+        ("index.csv", lambda text: "".join(text.splitlines(keepends=True)[:-1])),
         ("annotations.json", without_last_image),
         ("index.csv", lambda text: text.replace("confidence", "confidence,my notes")),
         ("index.csv", lambda text: text.replace(",ok,0.", ",ok,1.", 1)),
@@ -77,7 +80,8 @@ def without_last_image(text):
 def test_an_edit_to_format_2_stays(second, name, change):
     path = second / "out" / name
     path.write_text(edited := change(path.read_text()))
-    assert name in ct.jobs.run(second / "in", second / "out", **LABELLING).edited
+    assert ct.jobs.run(second / "in", second / "out", **LABELLING).edited == {name}
+    assert {path.read_text()[0] for path in (second / "out/labels").iterdir()} == {"0"}
     assert path.read_text() == edited
 
 
@@ -97,6 +101,9 @@ def test_an_input_that_left_before_the_upgrade_is_no_longer_listed(second):
     ct.jobs.run(second / "in", second / "out", **LABELLING)
     assert [path.stem for path in yolo_images(second / "out")] == ["cup__launch", "cup__lawn"]
     assert (second / "out/masks/cup/wall.png").exists()
+    assert (
+        b"cosal_torch" not in (second / "out/images/cup/wall.jpg").read_bytes()
+    )  # a comment, which goes with its tags
 
 
 def test_an_index_that_a_spreadsheet_only_saved_again_is_unchanged(second):

@@ -35,6 +35,8 @@ MASKS = {
     "white and navy on black.png": (BLACK, WHITE, (0, 0, 90)),
     "two greys on black.jpg": (BLACK, (80, 80, 80), (200, 200, 200)),
     "black and yellow on white.png": (WHITE, BLACK, (255, 220, 0)),
+    "white and charcoal on black.png": (BLACK, WHITE, (30, 30, 30)),
+    "two layers of paint.png": ((0, 0, 0, 0), (*RED, 255), (0, 0, 255, 100)),
     "dark cut-out.png": ((9, 9, 9, 0), (5, 5, 5, 255), (240, 240, 240, 255), (30, 20, 10, 255)),
     "thin paint on a clear layer.png": ((255, 255, 255, 0), (*RED, 90)),
 }
@@ -47,9 +49,26 @@ def test_a_mask_is_its_painted_part(truths, tmp_path, name):
     assert min(iou(read_painted_mask(form), truths[0]) for form in forms) > 0.97
 
 
+def test_paper_is_found_past_a_clear_pixel_a_thin_frame_or_more_bits(truths):
+    on_white = np.array(painted(truths[0], (*WHITE, 255), (*RED, 255)))
+    framed, chipped = on_white[..., :3].copy(), on_white.copy()
+    framed[[0, -1]], chipped[:, 0] = 0, 0
+    deep = Image.fromarray(np.where(truths[0], 0, 65535).astype(np.uint16))
+    assert min(iou(read_painted_mask(one), truths[0]) for one in (framed, chipped, deep)) > 0.93
+    for erased in (~truths[0]).float(), np.dstack([on_white[..., :3] * 0, np.where(truths[0], 0, 255).astype("uint8")]):
+        with pytest.raises(ValueError, match="either of its parts"):
+            read_painted_mask(erased)
+
+
+@pytest.mark.parametrize("numbers", [(1, 2), (1, 50), (7, 300)])
+def test_every_class_number_is_object(truths, numbers):
+    labels = truths[0] * torch.where(torch.arange(400) < 120, *numbers)
+    assert torch.equal(read_painted_mask(labels), truths[0])
+
+
 def test_masks_that_programs_make_are_read_as_before(truths):
     close_up = ~truths[0]
-    for mask in close_up, close_up.numpy().astype(np.uint8), close_up.float(), close_up.int() * 7:
+    for mask in close_up, close_up.numpy().astype(np.uint8), close_up.int() * 700:
         assert torch.equal(read_painted_mask(mask), close_up)
     feathered = Image.fromarray(truths[0].numpy()).convert("L").filter(ImageFilter.GaussianBlur(12))
     assert iou(read_painted_mask(feathered), read_mask(feathered)) > 0.98
@@ -84,7 +103,7 @@ def test_a_painted_mask_finds_its_object(mask_from, truths, tmp_path, name):
 def test_a_mask_that_could_be_either_or_is_a_photo_is_refused(mask_from, photos, tmp_path):
     either = Image.new("RGB", (400, 280), WHITE)
     either.paste(BLACK, (100, 100, 300, 280))
-    for cause, mask in ("either of its colours", either), ("looks like a photo", Image.fromarray(photos[0])):
+    for cause, mask in ("either of its parts", either), ("looks like a photo", Image.fromarray(photos[0])):
         mask.save(tmp_path / "mask.png")
         with pytest.raises(ValueError, match=cause):
             mask_from(mask=tmp_path / "mask.png")
@@ -95,6 +114,7 @@ def test_a_mask_that_could_be_either_or_is_a_photo_is_refused(mask_from, photos,
     [
         {"box": [0.1, 0.25, 0.5, 0.8]},
         {"box": [0, 0, 1, 1]},
+        {"box": [-0.01, 0.2, 1.003, 0.9]},
         {"points": [[0.3, 0.5]]},
         {"points": [[120, 140]], "negatives": [[0.9, 0.1]]},
     ],

@@ -124,8 +124,10 @@ def test_a_job_on_a_subset_deletes_nothing(cups, out):
     before = outputs(out)
     ct.jobs.run([cups / "lawn.jpg", cups / "wall.jpg"], out)
     assert listed(out) == {"lawn", "wall"}
-    ct.cosaliency([cups / "launch.jpg", cups / "wall.jpg"]).save(out, ["masks"])
+    with pytest.warns(UserWarning, match="no longer listed"):
+        ct.cosaliency([cups / "launch.jpg", cups / "wall.jpg"]).save(out, ["masks"])
     assert listed(out) == {"launch", "wall"}
+    assert ct.jobs.run(cups / "wall.jpg", out).counts == {"skipped": 1}
     assert outputs(out).keys() >= before.keys()
 
 
@@ -174,7 +176,8 @@ def test_an_object_is_known_by_its_content(door, small_tree, cups, out, tmp_path
 
 def test_a_folder_holds_one_discoverys_objects(small_tree, out, tmp_path):
     assert len(ct.jobs.discover(small_tree, out, count=2, size=112).objects) == 2
-    assert cosal("discover", small_tree, "-o", out, "--count", 1, "--set", "size=112") == 0
+    (small_tree / "cup/wall.jpg").write_bytes(b"")
+    assert cosal("discover", small_tree, "-o", out, "--count", 1, "--set", "size=112") == 1
     assert [path.name for path in sorted(out.glob("object-*"))] == ["object-1", "object-1.safetensors"]
     shutil.rmtree(small_tree / "cup")
     for folder in out, tmp_path / "fresh":
@@ -258,3 +261,70 @@ def test_edited_outputs_among_the_inputs_are_not_taken_for_photos(small_tree):
     ct.jobs.run(small_tree, small_tree / "out", **LABELLING)
     Image.new("L", (9, 9)).save(small_tree / "out/masks/cup/wall.png")
     assert len(ct.jobs.run(small_tree, small_tree / "out", **LABELLING).rows) == 5
+
+
+MINE = "0 0.1 0.1 0.9 0.1 0.5 0.9\n"
+
+
+def test_an_edited_label_goes_with_its_input_to_another_name_or_class(small_tree, cups, out):
+    ct.jobs.run(cups, out, **LABELLING)
+    (out / "labels/wall.txt").write_text(MINE)
+    assert "labels/cup__wall.txt" in ct.jobs.run([cups, small_tree / "kitten"], out).edited
+    assert (out / "labels/wall.txt").read_text() == (out / "labels/cup__wall.txt").read_text() == MINE
+    (cups / "wall.jpg").rename(small_tree / "kitten/moved.jpg")
+    assert not ct.jobs.run(small_tree, out).outdated
+    assert (out / "labels/kitten__moved.txt").read_text() == f"1{MINE[1:]}"
+
+
+def test_an_edit_that_may_no_longer_fit_is_named_as_such(door, cups, out):
+    door(cups, out, **LABELLING)
+    edit(out / "labels/wall.txt")
+    edit(out / "annotations.json")
+    assert "no longer fit" not in door(cups, out, **LABELLING)
+    Image.open(cups / "wall.jpg").rotate(180).save(cups / "wall.jpg")
+    assert "has changed: annotations.json, labels/wall.txt" in door(cups, out, **LABELLING)
+
+
+def test_an_edited_data_file_keeps_its_class_numbers_and_its_lists(small_tree, out, tmp_path):
+    (small_tree / "kitten").rename(tmp_path / "kitten")
+    ct.jobs.run(small_tree, out, export="yolo", val=0.3)
+    (out / "data.yaml").write_text((out / "data.yaml").read_text() + "  1: saucer\n")
+    (tmp_path / "kitten").rename(small_tree / "kitten")
+    assert ct.jobs.run(small_tree, out, export="yolo").outdated == {"data.yaml"}
+    assert (out / "labels/kitten__lawn.txt").read_text().startswith("2 ")
+    assert len(yolo_images(out)) == len(yolo_images(out, "val")) == 5
+
+
+def test_a_search_is_one_class_through_every_door(small_tree, cups, out, tmp_path):
+    (thing,) = ct.jobs.fit(cups, tmp_path / "mug.safetensors").objects
+    ct.jobs.find(thing, small_tree, out, export="yolo")
+    before = outputs(out)
+    ct.jobs.find(loaded := ct.CommonObject.load(thing), small_tree, out)
+    loaded.find(sorted(small_tree.glob("*/*"), reverse=True)).save(out, ["maps"])
+    assert outputs(out)["data.yaml"] == before["data.yaml"]
+    loaded.find(sorted(cups.iterdir())).save(tmp_path / "unnamed", [], export="yolo")
+    assert "0: object" in (tmp_path / "unnamed/data.yaml").read_text()
+
+
+def test_cutouts_that_are_kept_up_to_date_stay_trimmed(cups, out, tmp_path):
+    ct.jobs.run(cups, out, save="cutouts", trim=True)
+    ct.jobs.run(cups, out, save="masks", size=64)
+    ct.jobs.run(cups, tmp_path / "fresh", save="cutouts,masks", trim=True, size=64)
+    assert outputs(out) == outputs(tmp_path / "fresh")
+
+
+def test_an_input_that_leaves_a_moved_folder_loses_its_label(cups, out, tmp_path):
+    ct.jobs.run(cups, out, **LABELLING)
+    moved = cups.rename(tmp_path / "cup")
+    assert ct.jobs.run(moved, out, **LABELLING).counts == {"up to date": 3}
+    (moved / "wall.jpg").unlink()
+    ct.jobs.run(moved, out)
+    assert set(contents(out / "labels")) == {"launch.txt", "lawn.txt"}
+
+
+@pytest.mark.parametrize(("name", "cause"), [("labels/wall.txt", "not written by cosal"), ("masks", "is a file")])
+def test_even_an_empty_file_is_not_overwritten(cups, out, name, cause):
+    (out / name).parent.mkdir(parents=True)
+    (out / name).touch()
+    with pytest.raises(FileExistsError, match=cause):
+        ct.jobs.run(cups, out, **LABELLING)

@@ -123,7 +123,7 @@ def test_a_rank_has_its_share_of_the_cores(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    assert Staffing.of(torch.device("cuda"), 10_000, None)[:2] == (15, True)
+    assert Staffing.of(torch.device("cuda"), True, None)[:2] == (15, True)
 
 
 def test_most_reruns_keep_their_sample_when_a_few_files_join_thousands():

@@ -20,11 +20,12 @@ from cosal_torch.bench.settings import JobSettings
 from cosal_torch.group import Group
 from cosal_torch.io.originals import Original
 from cosal_torch.jobs.analyses import FindObject, Found
-from cosal_torch.jobs.finishing import Analysed, Finisher, Order
+from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.options import Staffing, batch_images
 from cosal_torch.jobs.plan import Role, Task, pack
 from cosal_torch.jobs.stamps import Stamps
 from cosal_torch.jobs.workers import Workers
+from cosal_torch.jobs.writing import Order, Orders
 from cosal_torch.methods.interface import Method
 from cosal_torch.outputs.folder import OutputFolder
 from cosal_torch.outputs.index import Index
@@ -86,15 +87,15 @@ def count_device_calls(settings: JobSettings, groups: Sequence[Folder], index: I
     batch = next(pack(cycle(tasks), (), batch_images(_GPU, method.cost)))
     entries = [entry for task in batch for entry in task.entries]
     orders = [
-        Order(entry, Original((int(row["height"]), int(row["width"]))), Stamps("", ""), place, place)
+        Order(entry, Original((int(row["height"]), int(row["width"]))), Stamps("", ""), place)
         for place, (entry, row) in enumerate(zip(entries, index))
     ]
     kinds = (*request.kinds, *chain.from_iterable(exporter(name).KINDS for name in request.exports))
-    finisher = Finisher(OutputFolder(Path(), kinds), _NoWorkers(), _NoMemory(_GPU), draws_on_device=True)
+    drawer = Drawer(OutputFolder(Path(), kinds), _NoWorkers(), _NoMemory(_GPU))
     with FakeTensorMode(allow_non_fake_inputs=True):
         method.to(_GPU)
         with CallCounter() as analysing:
             found = _analyse(method, [len(task.entries) for task in batch])
-        with CallCounter() as finishing:
-            list(finisher.finish([Analysed(found, found, None, orders)]))
-    return analysing.calls / len(entries) + finishing.calls / len(orders)
+        with CallCounter() as drawing:
+            list(drawer.draw_all([(Orders(orders, found), found.sketches)]))
+    return analysing.calls / len(entries) + drawing.calls / len(orders)

@@ -7,11 +7,9 @@ Without a GPU, the job takes the GPU's path on the CPU. The device's work is the
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import wraps
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,68 +17,85 @@ from cosal_torch.bench.calls import count_device_calls
 from cosal_torch.bench.job import check_succeeded
 from cosal_torch.bench.settings import JobSettings
 from cosal_torch.jobs.analyses import Analysis
-from cosal_torch.jobs.finishing import Finisher
+from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.folder_job import FolderJob
-from cosal_torch.jobs.options import JobOptions, batch_images
+from cosal_torch.jobs.options import JobOptions, Staffing, batch_images
 from cosal_torch.outputs.folder import OutputFolder
 from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.shared_memory import SharedMemory
-from cosal_torch.runtime.threads import own_cores, torch_threads
+from cosal_torch.runtime.threads import torch_threads
+
+_Result = TypeVar("_Result")
 
 SECONDS_PER_CALL = 10e-6
-_MOST_WORKERS = 32
+_GPU = torch.device("cuda")
 _CALLS_HELD = 4
 
 
-class AsOnAGpu(FolderJob):
-    """A job that draws on its device, in a GPU's batches, even if that is the CPU. It times the device's work."""
+class _Stopwatch:
+    """Adds up the CPU time of calls."""
 
-    left_out = 0.0
+    def __init__(self, clock: Callable[[], float] = time.thread_time) -> None:
+        self.seconds, self._clock = 0.0, clock
 
-    def leave_out(self, owner: object, names: Sequence[str], clock: Callable[[], float] = time.thread_time) -> None:
-        def timed(method: Callable[..., Any]) -> Callable[..., Any]:
-            @wraps(method)
-            def call(*arguments: Any) -> Any:
-                started = clock()
-                made.append(result := method(*arguments))
-                self.left_out += clock() - started
-                return result
+    def timing(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        def call(*arguments: Any) -> _Result:
+            started = self._clock()
+            made.append(result := function(*arguments))
+            self.seconds += self._clock() - started
+            return result
 
-            return call
-
-        # A GPU's memory is freed at no cost, so what stands in for it is held until a later call that is left out.
+        # A GPU's memory is freed at no cost, so what stands in for it is held until a later call that is timed.
         made: deque[object] = deque(maxlen=_CALLS_HELD)
-        vars(owner).update({name: timed(getattr(owner, name)) for name in names})
+        return call
+
+    def time_methods(self, owner: object, *names: str) -> None:
+        vars(owner).update({name: self.timing(getattr(owner, name)) for name in names})
+
+
+class AsOnAGpu(FolderJob):
+    """A job that draws on its device, in a GPU's batches, even if that is the CPU."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.stand_in = _Stopwatch()
+        """Of the CPU's doing what a GPU would."""
+        self.growth = _Stopwatch(time.process_time)
+        """Of making and pinning shared memory, which is then reused."""
+        super().__init__(*arguments)
 
     def _make_memory(self) -> SharedMemory:
-        memory = super()._make_memory()
-        self.leave_out(memory, ["grow"], time.process_time)  # only at the start, however long the job
-        self.leave_out(memory, ["copy"] if self.device.type == "cpu" else [])
+        self.growth.time_methods(memory := super()._make_memory(), "_grow")
+        if self.device.type == "cpu":
+            self.stand_in.time_methods(memory, "_copy")
         return memory
 
-    def _make_finisher(self, folder: OutputFolder) -> Finisher:
-        finisher = Finisher(folder, self._workers, self._memory, draws_on_device=True)
-        self.leave_out(finisher, ["stencils", "draw"] if self.device.type == "cpu" else [])
-        return finisher
+    def _make_drawer(self, folder: OutputFolder) -> Drawer:
+        drawer = Drawer(folder, self._workers, self._memory)
+        if self.device.type == "cpu":
+            self.stand_in.time_methods(drawer, "_stencils", "_draw")
+        return drawer
 
     def _batch_images(self, analysis: Analysis) -> int:
-        return batch_images(torch.device("cuda"), analysis.cost)
+        return batch_images(_GPU, analysis.cost)
 
 
 @in_float32
 def serial_time(settings: JobSettings, root: Path) -> Mapping[str, float]:
     """Per image, for `jobs.run` on the groups in `root`, from listing them to writing the index."""
-    analysis, workers = settings.analysis(), min(max(1, own_cores() - 1), _MOST_WORKERS)
-    with tempfile.TemporaryDirectory() as out, ExitStack() as held:
+    analysis, model = settings.analysis(), _Stopwatch()
+    model.time_methods(analysis, "judge", "learn")
+    with tempfile.TemporaryDirectory() as out:
+        options = JobOptions(root, out, settings.device, Staffing.of(_GPU, is_large_job=True, processes=None).workers)
         started = time.process_time()
-        job = held.enter_context(AsOnAGpu.opened(JobOptions(root, out, settings.device, workers)))
-        held.enter_context(torch_threads(1))  # or the model's other threads would count
-        job.leave_out(analysis, ["judge", "learn"])
-        summary = job.run(analysis, settings.request())
-        seconds = (time.process_time() - started - job.left_out) / len(job.entries)
-    check_succeeded(summary)
-    figures = {"images": len(job.entries), "host_ms": seconds * 1e3}
+        with AsOnAGpu.opened(options) as job, torch_threads(1):  # or the model's other threads would count
+            check_succeeded(summary := job.run(analysis, settings.request()))
+            spent = time.process_time() - started
+    images = len(job.entries)
+    seconds = (spent - model.seconds - job.stand_in.seconds - job.growth.seconds) / images
+    figures = {"images": images, "host_ms": seconds * 1e3}
     if settings.device.type == "cpu":
         figures["calls"] = count_device_calls(settings, job.groups, summary.index)
         seconds += figures["calls"] * SECONDS_PER_CALL
+    else:
+        figures |= {"launching_the_model_ms": model.seconds / images * 1e3, "pinning_s": job.growth.seconds}
     return figures | {"serial_ms": seconds * 1e3, "ceiling_per_s": 1 / seconds}

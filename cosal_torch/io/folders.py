@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -52,3 +53,18 @@ def counterparts(names: list[str], folder: Path) -> list[Path]:
     )
     by_stem = {Path(name).stem: name for name in listed if is_image_name(name)}
     return [folder / (by_stem.get(name) or by_stem.get(Path(name).stem) or f"{Path(name).stem}.png") for name in names]
+
+
+def spelling(name: str) -> str:
+    """The same for a path as Windows, macOS or a shell user writes it."""
+    return unicodedata.normalize("NFC", Path(os.path.expanduser(name.replace("\\", "/"))).as_posix())
+
+
+def find_file(folder: Path, name: str) -> Path:
+    """Each part of the path may be in either Unicode normal form."""
+    if (path := folder / name).exists():
+        return path
+    for part in Path(spelling(name)).parts:
+        listed = os.listdir(folder) if folder.is_dir() and not (folder / part).exists() else ()
+        folder /= next((one for one in listed if spelling(one) == part), part)
+    return folder

@@ -25,7 +25,7 @@ Held = Encoded | Pixels
 
 _DRAFT_MARGIN = 4  # a large JPEG is decoded at a fraction of its size, but at least this many times the working size
 _LEAST_DRAFT = 512  # so that the same decoding serves a refiner and thumbnails too
-_SIDEWAYS = (5, 6, 7, 8)
+_TURNED, _SIDEWAYS = range(2, 9), range(5, 9)  # EXIF orientations
 _PLAIN_MODES = ("RGB", "L", "P", "1")
 
 
@@ -112,7 +112,7 @@ def read_draft(source: Source | Pixels, least_side: int) -> tuple[Pixels, Origin
         pixels, turn = read_pixels(image), orientation(image)
     size = pixels.size if not is_drafted else stored[::-1] if turn in _SIDEWAYS else stored
     kept = encoded if isinstance(encoded, bytes) else os.path.abspath(encoded)
-    plain_format = file_format if is_plain and turn == 1 else ""
+    plain_format = file_format if is_plain and turn not in _TURNED else ""
     return pixels, Original(
         size, kept, checksum, pixels.profile, length, len(pixels.channels), least_side, plain_format
     )

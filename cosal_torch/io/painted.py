@@ -16,9 +16,12 @@ _FLAT = 3  # levels by which the pixels of a patch of paint may differ
 _CLEAR_BORDER = 0.98  # the share of the border that must be one colour, for that to be the paper beyond doubt
 _LABEL_REACH, _SURROUNDING_REACH = 3, 10  # levels
 _LEAST_LABEL_PIXELS = 4
+_FAINTEST_PAINT, _MOST_EXACT_LEVELS = 16, 16
+_FRAME = 2  # pixels
+_DEEP_WHITE, _DEEP_STEP = 65535, 257
 
 _EITHER = (
-    "the prompt's mask could mean either of its colours, since most of its border is not black. Paint the object in "
+    "the prompt's mask could mean either of its parts, since most of its border is not black. Paint the object in "
     "a colour such as red, or on a clear layer, or pass an array of True and False"
 )
 
@@ -36,9 +39,16 @@ def _has_patch_of(colours: Tensor, colour: int) -> bool:
     return bool((dilate(distance) < _SAME_COLOUR).any())
 
 
+def _border(planes: Tensor) -> Tensor:
+    """(C, H, W) -> (C, N), from just inside any thin frame."""
+    inset = min(_FRAME, min(planes.shape[1:]) // 8)
+    rows, columns = planes[:, [inset, -1 - inset]], planes[:, :, [inset, -1 - inset]]
+    return torch.cat([rows.flatten(1), columns.flatten(1)], 1)
+
+
 def _paper(colours: Tensor) -> Tensor | int:
     """The colour that (C, H, W) levels were painted on."""
-    border = torch.cat([colours[:, 0], colours[:, -1], colours[:, :, 0], colours[:, :, -1]], 1)
+    border = _border(colours)
     usual = border.median(1, keepdim=True).values
     is_clear = (_distance(border, usual) < _SAME_COLOUR).float().mean() >= _CLEAR_BORDER
     if usual.max() < _SAME_COLOUR:
@@ -65,20 +75,40 @@ def _faintest_label(distance: Tensor) -> int:
     in_patches = distance[_is_flat(distance)]
     patch, surroundings = within(_LABEL_REACH, in_patches), within(_SURROUNDING_REACH, distance.flatten())
     is_label = (patch >= _LEAST_LABEL_PIXELS) & (2 * patch > surroundings)
-    labels = is_label[_SAME_COLOUR:].nonzero()
-    return min(_SAME_COLOUR + int(labels[0]) + _LABEL_REACH if len(labels) else _WHITE, int(distance.max()))
+    is_exact = distance.flatten().bincount().count_nonzero() <= _MOST_EXACT_LEVELS  # no noise, and no soft edges
+    least = 1 if is_exact else _FAINTEST_PAINT
+    labels = (in_patches.bincount(minlength=_WHITE + 1) > 0) & is_label
+    faintest = int(found[0]) + least if len(found := labels[least:].nonzero()) else _WHITE
+    return min(faintest, int(distance.max()))
 
 
-def _check_is_no_photo(colours: Tensor) -> None:
-    is_coloured = colours.amax(0) - colours.amin(0) > _FLAT
-    if (is_coloured & ~_is_flat(colours.amax(0).to(torch.uint8))).float().mean() > 0.5:
+def _painted(distance: Tensor) -> Tensor:
+    return distance > _faintest_label(distance) // 2
+
+
+def _is_photo(colours: Tensor) -> bool:
+    """Probabilities may be as uneven, but are grey throughout."""
+    has_colour = (colours.amax(0) - colours.amin(0)).max() > _SAME_COLOUR
+    return bool(has_colour and _is_flat(colours.amax(0).to(torch.uint8)).float().mean() < 0.5)
+
+
+def _from_layer(colours: Tensor, alpha: Tensor) -> Tensor:
+    """A cut-out, or paint on a clear layer, is all in its alpha. Opaque paper may merely have a few clear pixels."""
+    is_opaque = alpha > 0
+    shown, opaque_border = colours[:, is_opaque], _border(is_opaque[None])[0]
+    if opaque_border.float().mean() > 0.5 and _distance(shown, shown[:, :1]).max() >= _SAME_COLOUR:
+        for paper in _BLACK, _WHITE:
+            if (_distance(_border(colours)[:, opaque_border], paper) < _SAME_COLOUR).float().mean() > 0.5:
+                return _from_colours(colours.where(is_opaque, paper))
+    if opaque_border.float().mean() >= _CLEAR_BORDER:  # was the object erased, or all else?
+        raise ValueError(_EITHER)
+    return _painted(alpha.to(torch.uint8))
+
+
+def _from_colours(colours: Tensor) -> Tensor:
+    if _is_photo(colours):
         raise ValueError("the prompt's mask looks like a photo; paint on a plain or clear layer, and save that alone")
-
-
-def _holds_numbers(source: Source, levels: Tensor) -> bool:
-    """Flags, probabilities and class numbers come from programs, and zero is always their background."""
-    is_float_plane = isinstance(source, np.ndarray | Tensor) and "float" in str(source.dtype) and len(levels) == 1
-    return is_float_plane or not (levels.min() >= _BLACK and _SAME_COLOUR <= levels.max() <= _WHITE)
+    return _painted(_distance(colours, _paper(colours)))
 
 
 def read_painted_mask(source: Source) -> Tensor:
@@ -87,13 +117,19 @@ def read_painted_mask(source: Source) -> Tensor:
         with opened(encoded) as image:
             return read_painted_mask(image)
     levels = mask_levels(source)
+    levels = levels // _DEEP_STEP if _DEEP_WHITE // 2 < levels.max() <= _DEEP_WHITE else levels
     colours, alpha = (levels, None) if len(levels) % 2 else (levels[:-1], levels[-1])
-    is_clear_layer, is_blank = alpha is not None and alpha.min() == 0, (colours == colours[:, :1, :1]).all()
-    if _holds_numbers(source, levels) or is_clear_layer or is_blank:
+    if alpha is not None and alpha.min() == 0 < alpha.max() <= _WHITE:
+        return _from_layer(colours, alpha)
+    if (levels == levels[:, :1, :1]).all() or (alpha is not None and not alpha.any()):
         return read_mask(source)
-    _check_is_no_photo(colours)
-    paper = _paper(colours)
-    if not torch.as_tensor(paper).any() and (classes := class_mask(source, levels)) is not None:
+    if isinstance(source, np.ndarray | Tensor) and "float" in str(source.dtype) and len(levels) == 1:
+        if (_border(levels) > _WHITE // 2).float().mean() >= _CLEAR_BORDER:  # perhaps a picture of black on white
+            raise ValueError(_EITHER)
+        return read_mask(source)
+    is_numbers = levels.max() < _SAME_COLOUR or levels.max() > _WHITE or levels.min() < 0
+    if (is_numbers or _border(colours).amax(0).median() < _SAME_COLOUR) and (
+        classes := class_mask(source, levels)
+    ) is not None:
         return classes
-    distance = _distance(colours, paper)
-    return distance > _faintest_label(distance) // 2
+    return (colours > 0).any(0) if is_numbers else _from_colours(colours)

@@ -1,4 +1,4 @@
-"""What each command computes from a batch of working images. An analysis does not wait for the device."""
+"""What each command computes from a batch of working images. Only a refiner makes that wait for the device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

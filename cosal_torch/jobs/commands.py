@@ -20,7 +20,7 @@ from cosal_torch.jobs.prompt_files import Prompts
 from cosal_torch.methods import check_options, shared_method
 from cosal_torch.methods.interface import Method
 from cosal_torch.methods.semantic.discovery import discover_objects
-from cosal_torch.outputs.folder import CROPS, THUMBNAILS
+from cosal_torch.outputs.folder import CROPS, THUMBNAILS, OutputFolder
 from cosal_torch.outputs.migration import SAVED_RESULT
 from cosal_torch.outputs.ownership import Request, choices_from
 from cosal_torch.outputs.summary import Status, Summary
@@ -120,11 +120,13 @@ def find(
     **options: Any,
 ) -> Summary:
     """Find a fitted object, or the one in a file, in each image alone. Its class is named after the file."""
-    name, parameters = "object" if isinstance(thing, CommonObject) else Path(thing).stem, _parameters(options)
+    parameters = _parameters(options)
     if isinstance(thing, CommonObject):
         if parameters or (device is not None and torch.device(device).type != thing.method.device.type):
             raise ValueError("an object that is already loaded keeps its parameters and its device; pass its file")
-        device = thing.method.device
+        name, device = OutputFolder(Path(out).expanduser()).class_of_search(f"find {thing.digest}"), thing.method.device
+    else:
+        name = Path(thing).stem
     with FolderJob.opened(JobOptions(inputs, out, device, workers, progress), class_name=name) as job:
         sought = thing if isinstance(thing, CommonObject) else CommonObject.load(thing, job.device, **parameters)
         identities = f"find {sought.digest}", f"find {name}", SAVED_RESULT

@@ -1,6 +1,7 @@
 """The loop that takes a job's images from the disk, through an analysis, and back to the disk.
 
-    workers: decode small --> device: analyse --> finishing.py: draw at full size, encode and write
+    reading.py            analyses.py           drawing.py, only with a GPU      writing.py
+    workers decode small  -> the device judges  -> it draws at full size        -> workers encode and write
 
 This process only hands batches from step to step. Each step is started for later batches before an earlier one's is
 waited for, so the workers and the device are busy at once. A bad file costs only itself.
@@ -8,18 +9,21 @@ waited for, so the workers and the device are busy at once. A bad file costs onl
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
+from cosal_torch.finishing.layers import Sketches
 from cosal_torch.finishing.pictures import THUMBNAIL_SIDE
 from cosal_torch.finishing.refining.sam import SIDE as REFINER_SIDE
 from cosal_torch.group import Group
 from cosal_torch.io.originals import Original
 from cosal_torch.jobs.analyses import Analysis
-from cosal_torch.jobs.finishing import Analysed, Finisher, Order
+from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.plan import Role, Task, Unit, pack
 from cosal_torch.jobs.reading import IMAGE_ERRORS, Failure, Reading, Squares
 from cosal_torch.jobs.stamps import Stamper, Stamps
 from cosal_torch.jobs.workers import Workers
+from cosal_torch.jobs.writing import Order, Orders, write_all
 from cosal_torch.outputs.folder import THUMBNAILS
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.ownership import Claim
@@ -27,7 +31,7 @@ from cosal_torch.outputs.summary import Outcome, Status
 from cosal_torch.prompt import Prompt
 from cosal_torch.runtime.checks import group_size_fault
 from cosal_torch.runtime.constants import upload
-from cosal_torch.runtime.shared_memory import SharedMemory
+from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor
 from cosal_torch.runtime.trees import rows_of
 
 
@@ -66,7 +70,7 @@ class Engine:
     ) -> None:
         self._analysis, self._claim, self._prompts, self._report = analysis, claim, prompts, report
         self._workers, self._memory = workers, memory
-        self._stamper = Stamper({**analysis.settings, "trim": claim.folder.trim}, prompts)
+        self._stamper = Stamper(analysis.settings, prompts)
         self._last_sample = _Support()
 
     def pending(self, units: Iterable[Unit]) -> list[Task]:
@@ -86,11 +90,12 @@ class Engine:
             pending += [unit.sample, *needed] if needed and unit.sample else needed
         return pending
 
-    def run(self, tasks: Sequence[Task], batch_images: int, finisher: Finisher) -> None:
-        readings = ((batch, self._start_reading(batch)) for batch in pack(tasks, self._prompts, batch_images))
-        decoded = self._workers.ahead(readings, lambda started: len(started[1].tasks))
-        analysed = filter(None, (self._analyse(batch, reading) for batch, reading in decoded))
-        for outcome in finisher.finish(self._workers.one_ahead(analysed)):
+    def run(self, tasks: Sequence[Task], batch_images: int, drawer: Drawer | None) -> None:
+        started = ((batch, self._start_reading(batch)) for batch in pack(tasks, self._prompts, batch_images))
+        read = self._workers.ahead(started, lambda pair: len(pair[1].futures))
+        judged = self._workers.one_ahead(filter(None, starmap(self._analyse, read)))
+        drawn = drawer.draw_all(judged) if drawer else (orders for orders, _ in judged)
+        for outcome in write_all(drawn, self._claim.folder, self._workers):
             self._report(outcome)
 
     def _is_current(self, entry: Entry, stamps: Stamps, is_partial: bool = False) -> bool:
@@ -140,8 +145,8 @@ class Engine:
                     self._report(Outcome(entry.name, Status.SKIPPED, support.fault, not support.is_partial))
         return usable
 
-    def _analyse(self, batch: Sequence[Task], reading: Reading) -> Analysed | None:
-        """None if there is nothing to write."""
+    def _analyse(self, batch: Sequence[Task], reading: Reading) -> tuple[Orders, Sketches] | None:
+        """-> what there is to write, if anything, and its sketches on the device."""
         if not (usable := self._sift(batch, reading)):
             return None
         role, squares = batch[0].role, reading.squares
@@ -158,6 +163,7 @@ class Engine:
                 return None
             lengths = list(Counter(one.task for one in usable).values()) if role is Role.GROUP else None
             found = self._analysis.judge(images, lengths, prompts)
+            shared = self._memory.download(found)
         except IMAGE_ERRORS as error:
             cause = Failure.of(error).cause
             if role is Role.SAMPLE:
@@ -165,13 +171,14 @@ class Engine:
             for one in usable if role is not Role.SAMPLE else ():
                 self._report(Outcome(one.entry.name, Status.FAILED, cause))
             return None
-        orders = list(self._orders(usable))
-        return Analysed(found, self._memory.download(found), squares.for_thumbnails, orders) if orders else None
+        orders = list(self._orders(usable, squares.for_thumbnails))
+        return (Orders(orders, shared), found.sketches) if orders else None
 
-    def _orders(self, judged: Sequence[_Decoded]) -> Iterator[Order]:
+    def _orders(self, judged: Sequence[_Decoded], thumbnails: SharedTensor | None) -> Iterator[Order]:
         for row, one in enumerate(judged):
             stamps = self._stamper.of(one.entry, one.support.stamp)
             if self._is_current(one.entry, stamps, one.support.is_partial):
                 self._report_up_to_date(one.entry)
             else:
-                yield Order(one.entry, one.original, stamps, row, one.row, one.support.is_partial)
+                thumbnail = thumbnails.row(one.row) if thumbnails else None
+                yield Order(one.entry, one.original, stamps, row, one.support.is_partial, thumbnail)

@@ -10,10 +10,10 @@ import torch
 
 from cosal_torch.group import Group
 from cosal_torch.jobs.analyses import Analysis
+from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.engine import Engine
-from cosal_torch.jobs.finishing import Finisher
 from cosal_torch.jobs.inputs import find_groups, held_inputs
-from cosal_torch.jobs.options import JobOptions, Progress, Staffing, batch_images
+from cosal_torch.jobs.options import JobOptions, Progress, Staffing, batch_images, is_large
 from cosal_torch.jobs.plan import MAX_JOB_GROUP_SIZE, Unit, plan_groups, plan_singles, sample_of
 from cosal_torch.jobs.prompt_files import Prompts, prompts_path, read_prompts
 from cosal_torch.jobs.ranks import Rank
@@ -29,7 +29,7 @@ from cosal_torch.runtime.checks import group_size_fault
 from cosal_torch.runtime.shared_memory import SharedMemory
 from cosal_torch.runtime.threads import torch_threads
 
-_INSPECTED_PER_TASK = 64
+_INSPECTED_PER_CALL = 64
 
 
 class FolderJob:
@@ -47,7 +47,7 @@ class FolderJob:
         self.entries = [entry for group in self.groups for entry in group.entries]
         self.prompts = read_prompts(prompts, self.entries)
 
-        staffing = Staffing.of(self.device, len(self.entries) // rank.total, options.workers)
+        staffing = Staffing.of(self.device, is_large(self.entries[:: rank.total]), options.workers)
         if self.device.type == "cuda":
             held.enter_context(torch.cuda.device(self.device))  # or pinning memory would also start the first GPU
         self._memory = held.enter_context(self._make_memory())
@@ -103,8 +103,9 @@ class FolderJob:
     def _make_memory(self) -> SharedMemory:
         return SharedMemory(self.device)
 
-    def _make_finisher(self, folder: OutputFolder) -> Finisher:
-        return Finisher(folder, self._workers, self._memory, draws_on_device=self.device.type == "cuda")
+    def _make_drawer(self, folder: OutputFolder) -> Drawer | None:
+        """On the CPU, the workers draw for themselves."""
+        return Drawer(folder, self._workers, self._memory) if self.device.type == "cuda" else None
 
     def _batch_images(self, analysis: Analysis) -> int:
         return batch_images(self.device, analysis.cost)
@@ -112,9 +113,9 @@ class FolderJob:
     def _inspect(
         self, inspect: Callable[[Sequence[Entry]], list[Standing]], entries: Sequence[Entry]
     ) -> list[Standing]:
-        starts = range(0, len(entries), _INSPECTED_PER_TASK)
-        tasks = [self._workers.submit(inspect, entries[start : start + _INSPECTED_PER_TASK]) for start in starts]
-        return [standing for task in tasks for standing in task.result()]
+        starts = range(0, len(entries), _INSPECTED_PER_CALL)
+        futures = [self._workers.submit(inspect, entries[start : start + _INSPECTED_PER_CALL]) for start in starts]
+        return [standing for future in futures for standing in future.result()]
 
     def _units(self, analysis: Analysis, length: int, share: Summary) -> list[Unit]:
         place = self._rank.number, self._rank.total
@@ -138,5 +139,5 @@ class FolderJob:
                 self._options.progress(Progress(share.counts.total(), total))
 
         engine = Engine(analysis, claimed, self.prompts, self._workers, self._memory, report)
-        engine.run(engine.pending(units), length, self._make_finisher(claimed.folder))
+        engine.run(engine.pending(units), length, self._make_drawer(claimed.folder))
         return share

@@ -1,13 +1,14 @@
 """What every folder job is told, and how it spends the cores."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import torch
 
 from cosal_torch.io.opening import Encoded
+from cosal_torch.outputs.names import Entry
 from cosal_torch.runtime.checks import check_number
 from cosal_torch.runtime.threads import own_cores
 
@@ -16,7 +17,7 @@ Inputs = Encoded | BinaryIO | Iterable[Encoded | BinaryIO]
 
 _BATCH_IMAGES = {"cpu": 32, "cuda": 256}
 _LEAST_BATCH_IMAGES = 16
-_IMAGES_WORTH_PROCESSES = 512  # threads finish fewer in the time that a process takes to start
+_LARGE_JOB_IMAGES, _LARGE_JOB_BYTES = 512, 50_000_000  # threads finish less in the time that a process takes to start
 _CPU_CORES_WORTH_PROCESSES = 8  # with fewer, the arithmetic limits a job before the interpreter's lock does
 _MOST_DEFAULT_PROCESSES = 32
 
@@ -42,6 +43,12 @@ class JobOptions:
             check_number("workers", self.workers, 0, whole=True)
 
 
+def is_large(entries: Sequence[Entry]) -> bool:
+    if len(entries) >= _LARGE_JOB_IMAGES:
+        return True
+    return sum(os.path.getsize(entry.path) for entry in entries if os.path.isfile(entry.path)) >= _LARGE_JOB_BYTES
+
+
 class Staffing(NamedTuple):
     workers: int
     are_processes: bool
@@ -51,10 +58,10 @@ class Staffing(NamedTuple):
     """Whether workers go on while a batch is analysed. If that takes every core, they would only be in its way."""
 
     @staticmethod
-    def of(device: torch.device, images: int, processes: int | None) -> "Staffing":
+    def of(device: torch.device, is_large_job: bool, processes: int | None) -> "Staffing":
         cores, is_on_gpu = own_cores(), device.type == "cuda"
         if processes is None:
-            pays = images >= _IMAGES_WORTH_PROCESSES and (is_on_gpu or cores >= _CPU_CORES_WORTH_PROCESSES)
+            pays = is_large_job and (is_on_gpu or cores >= _CPU_CORES_WORTH_PROCESSES)
             processes = min(max(1, cores - 1 if is_on_gpu else cores // 2), _MOST_DEFAULT_PROCESSES) if pays else 0
         if is_on_gpu:
             return Staffing(processes or cores, processes > 0, torch_threads=1, overlaps=True)

@@ -2,13 +2,12 @@
 
 import json
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cosal_torch.io.folders import image_folders
+from cosal_torch.io.folders import find_file, image_folders, spelling
 from cosal_torch.io.originals import read_shrunk, stated_size
 from cosal_torch.outputs.names import Entry
 from cosal_torch.prompt import Prompt
@@ -18,27 +17,12 @@ Prompts = str | os.PathLike[str] | Mapping[str, Prompt]
 _CHECKED_AT = 32  # any small working size shows whether a prompt fits
 
 
-def _spelling(name: str) -> str:
-    """The same for a path as Windows, macOS or a shell user writes it."""
-    return unicodedata.normalize("NFC", Path(os.path.expanduser(name.replace("\\", "/"))).as_posix())
-
-
-def _find_file(folder: Path, name: str) -> Path:
-    """Each part of the path may be in either Unicode normal form."""
-    if (path := folder / name).exists():
-        return path
-    for part in Path(_spelling(name)).parts:
-        listed = os.listdir(folder) if folder.is_dir() and not (folder / part).exists() else ()
-        folder /= next((one for one in listed if _spelling(one) == part), part)
-    return folder
-
-
 def _from_folder(folder: Path, entries: Sequence[Entry]) -> Iterator[tuple[str, Prompt]]:
-    by_stem = {_spelling(os.path.splitext(entry.output)[0]): entry.name for entry in entries}
-    by_stem |= {_spelling(entry.name): entry.name for entry in entries}  # as in a.jpg.png
+    by_stem = {spelling(os.path.splitext(entry.output)[0]): entry.name for entry in entries}
+    by_stem |= {spelling(entry.name): entry.name for entry in entries}  # as in a.jpg.png
     for below, names in image_folders(folder):
         for mask in (below / name for name in names):
-            yield by_stem.get(_spelling(str(mask.with_suffix(""))), mask.as_posix()), Prompt(mask=folder / mask)
+            yield by_stem.get(spelling(str(mask.with_suffix(""))), mask.as_posix()), Prompt(mask=folder / mask)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,7 +44,7 @@ def _from_json(path: Path) -> Iterator[tuple[str, Prompt]]:
         raise ValueError(f'{path} must map paths to prompts, as in {{"cats/a.jpg": {{"box": [10, 20, 90, 80]}}}}')
     for name, fields in listed.items():
         try:
-            mask = {"mask": _find_file(path.parent, fields["mask"])} if fields.get("mask") else {}
+            mask = {"mask": find_file(path.parent, fields["mask"])} if fields.get("mask") else {}
             yield name, Prompt(**fields | mask)
         except TypeError:
             raise ValueError(f"{path}: {name} may have mask, box, points and negatives; got {fields}") from None
@@ -78,13 +62,13 @@ def _check_fits(prompt: Prompt, entry: Entry) -> None:
 
 
 def _matched(where: str, given: Iterable[tuple[str, Prompt]], entries: Sequence[Entry]) -> dict[str, Prompt]:
-    """A prompt names its image as the index does, or by its whole path."""
-    prompts, named = {}, {_spelling(text): entry for entry in entries for text in (entry.path, entry.name) if text}
+    """A prompt names its image as the index does, or by its path."""
+    prompts, named = {}, {spelling(text): entry for entry in entries for text in (entry.path, entry.name) if text}
     named |= {entry.name: entry for entry in entries}  # for two that differ only in their spelling
     for name, prompt in given:
         if not isinstance(prompt, Prompt):
             raise TypeError("prompts must map the names of images to prompts, as in {'a.jpg': Prompt(box=...)}")
-        if not (entry := named.get(name) or named.get(_spelling(name))):
+        if not (entry := named.get(name) or named.get(spelling(name)) or named.get(os.path.abspath(spelling(name)))):
             raise ValueError(
                 f"{where} has a prompt for {name}, which is no input; they are named like {entries[0].name}"
             )

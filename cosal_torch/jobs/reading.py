@@ -10,7 +10,7 @@ from cosal_torch.jobs.workers import Workers
 from cosal_torch.outputs.names import Entry
 from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
 from cosal_torch.runtime.precision import in_float32
-from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, blank, opened
+from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, as_tensors, blank
 
 _Each = TypeVar("_Each")
 
@@ -44,7 +44,7 @@ class Squares(NamedTuple, Generic[_Each]):
 
 @in_float32
 def _decode(sources: Sequence[str | bytes], shared: Squares[Any], first_row: int) -> list[Original | Failure]:
-    stacks, outcomes = opened(shared), list[Original | Failure]()
+    stacks, outcomes = as_tensors(shared), list[Original | Failure]()
     for row, source in enumerate(sources, first_row):
         try:
             pixels, original = read_draft(source, draft_side_for(stacks.working.shape[2]))
@@ -61,14 +61,14 @@ class Reading(NamedTuple):
     """Images that are being decoded. The rows of those that fail hold nothing."""
 
     squares: Squares[SharedTensor]
-    tasks: list[Future[list[Original | Failure]]]
+    futures: list[Future[list[Original | Failure]]]
 
     @staticmethod
     def start(entries: Sequence[Entry], sides: Squares[int], workers: Workers, memory: SharedMemory) -> "Reading":
         squares = memory.allocate(Squares._make(side and blank((len(entries), 3, side, side)) for side in sides))
-        sources, step = [entry.source for entry in entries], workers.images_per_task(len(entries))
+        sources, step = [entry.source for entry in entries], workers.images_per_call(len(entries))
         starts = range(0, len(entries), step)
         return Reading(squares, [workers.submit(_decode, sources[at : at + step], squares, at) for at in starts])
 
     def wait(self) -> list[Original | Failure]:
-        return [outcome for task in self.tasks for outcome in task.result()]
+        return [outcome for future in self.futures for outcome in future.result()]

@@ -24,8 +24,8 @@ from cosal_torch.runtime.threads import use_one_core
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
 
-_MOST_IMAGES_PER_TASK = 16  # enough that handing a task over costs little beside doing it
-_TASKS_EACH = 2  # of a batch, so that workers finish at about the same time
+_MOST_IMAGES_PER_CALL = 16  # enough that handing a call over costs little beside its work
+_CALLS_EACH = 2  # of a batch, so that workers finish at about the same time
 _SERVE = """
 import os, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the job too, which then stops its workers
@@ -48,12 +48,13 @@ class _Process:
         environment = os.environ | _ONE_CORE_AND_NO_GPU
         self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
-    def call(self, task: Callable[[], _Outcome]) -> _Outcome:
+    def call(self, work: Callable[[], _Outcome]) -> _Outcome:
         try:
-            self._process.stdin.write(pickle.dumps(task))
+            self._process.stdin.write(pickle.dumps(work))
             self._process.stdin.flush()
             outcome, error = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
+            self.stop()  # one that garbled its reply is still alive
             ended = f"a worker ended with status {self._process.wait()}, perhaps for lack of memory"
             raise WorkerLostError(f"{ended}; what was finished is kept, so run it again with fewer workers") from None
         if error:
@@ -68,8 +69,18 @@ class _Process:
             pass
 
 
+def _ahead(started: Iterable[_Item], load: Callable[[_Item], int], least: int) -> Iterator[_Item]:
+    waiting: deque[_Item] = deque()
+    for item in started:
+        waiting.append(item)
+        while waiting and sum(map(load, waiting)) - load(waiting[0]) >= least:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
 class Workers:
-    """Threads, each of which hands its tasks to a process of its own if the staffing says so."""
+    """Threads, each of which hands its calls to a process of its own if the staffing says so."""
 
     def __init__(self, staffing: Staffing) -> None:
         self.count, self._overlaps = staffing.workers, staffing.overlaps
@@ -95,37 +106,31 @@ class Workers:
             process.close()
 
     def submit(self, function: Callable[..., _Outcome], *arguments: Any) -> Future[_Outcome]:
-        task = partial(function, *arguments)
-        return self._threads.submit(self._in_a_process, task) if self._processes else self._threads.submit(task)
+        work = partial(function, *arguments)
+        return self._threads.submit(self._in_a_process, work) if self._processes else self._threads.submit(work)
 
-    def _in_a_process(self, task: Callable[[], _Outcome]) -> _Outcome:
+    def _in_a_process(self, work: Callable[[], _Outcome]) -> _Outcome:
         process = self._idle.get()
         try:
-            return process.call(task)
+            return process.call(work)
         finally:
             self._idle.put(process)
 
-    def ahead(self, started: Iterable[_Item], tasks_in: Callable[[_Item], int]) -> Iterator[_Item]:
-        """Yield each item only once later ones have a task for every worker, so that none runs dry."""
-        waiting: deque[_Item] = deque()
-        for item in started:
-            waiting.append(item)
-            while waiting and sum(map(tasks_in, waiting)) - tasks_in(waiting[0]) >= self.count * self._overlaps:
-                yield waiting.popleft()
-        while waiting:
-            yield waiting.popleft()
+    def ahead(self, started: Iterable[_Item], load: Callable[[_Item], int]) -> Iterator[_Item]:
+        """Yield each item only once later ones keep all the workers busy. `load` is how many an item does."""
+        return _ahead(started, load, self.count if self._overlaps else 0)
 
     def one_ahead(self, started: Iterable[_Item]) -> Iterator[_Item]:
-        """For work on the device."""
-        return self.ahead(started, lambda _: self.count)
+        """The same for work on the device, which one item keeps busy."""
+        return _ahead(started, lambda _: 1, 1 if self._overlaps else 0)
 
-    def images_per_task(self, images: int) -> int:
-        return max(1, min(_MOST_IMAGES_PER_TASK, images // (_TASKS_EACH * self.count)))
+    def images_per_call(self, images: int) -> int:
+        return max(1, min(_MOST_IMAGES_PER_CALL, images // (_CALLS_EACH * self.count)))
 
 
-def _answer(task: Callable[[], object], replies: IO[bytes]) -> None:
+def _answer(work: Callable[[], object], replies: IO[bytes]) -> None:
     try:
-        reply = pickle.dumps((task(), None))
+        reply = pickle.dumps((work(), None))
     except BaseException as error:
         error.add_note(f"In a worker:\n{traceback.format_exc()}")
         try:
@@ -137,7 +142,7 @@ def _answer(task: Callable[[], object], replies: IO[bytes]) -> None:
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    """A worker's life. It ends with its job's process, even in the middle of a task, and so never writes unlocked."""
+    """A worker's life. It ends with its job's process, even in the middle of a call, and so never writes unlocked."""
     silence_size_warning()
     with ThreadPoolExecutor(1) as thread:
         try:

@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from io import TextIOWrapper
 from typing import IO
 
+from cosal_torch.functional.image.views import THUMBNAIL
+from cosal_torch.io.originals import read_shrunk
 from cosal_torch.outputs import index, report
-from cosal_torch.outputs.exports import LabelledSet, Sample
+from cosal_torch.outputs.exports import VAL, LabelledSet, Sample
 from cosal_torch.outputs.folder import COPIES, LABELS, LEDGERS, OutputFolder, is_object_kind, ledger_key
 from cosal_torch.outputs.index import Index, Row
-from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger
+from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger, State
 from cosal_torch.outputs.names import Entry, Folder
 from cosal_torch.outputs.ownership import INDEX, OBJECTS, REPORT, Claim, exporter
 from cosal_torch.outputs.split import split
 from cosal_torch.outputs.summary import Status, Summary
+from cosal_torch.outputs.writing import save_copy
 
 _EXPORTED = (COPIES, LABELS)
 
@@ -31,11 +34,20 @@ def _remove(ledger: Ledger[ImageFacts], kinds: Sequence[str], summary: Summary) 
         summary.edited |= ledger.edited
 
 
-def _clear_leftovers(claim: Claim, entries: Sequence[Entry], summary: Summary) -> None:
-    """Of the images that have results here, but are no inputs of this job."""
+def _strip_older_copies(ledger: Ledger[ImageFacts]) -> None:
+    """A copy of format 2 has all its photo's tags. One that stays, with no input to be made from again, loses them."""
+    for old in ledger.files:
+        if old.kind == COPIES and not old.stamp and ledger.inspect(old.path)[0] is State.UNCHANGED:
+            with suppress(ValueError), ledger.revising(ledger.facts), ledger.writing(COPIES, old.path, "bare") as file:
+                original = read_shrunk(ledger.root / old.path, THUMBNAIL)[1]
+                save_copy(file, old.path, original, original.read)
+
+
+def _clear_leftovers(claim: Claim, entries: Sequence[Entry], summary: Summary) -> set[str]:
+    """Of the images that have results here, but are no inputs of this job. -> the folders that it took only part of."""
     folder, inputs = claim.folder, {(entry.folder, entry.name) for entry in entries}
     input_folders = {entry.folder: os.path.dirname(entry.path) for entry in entries if entry.path}
-    lost_objects = list(filter(is_object_kind, folder.dropped))
+    lost_objects, taken_in_part = list(filter(is_object_kind, folder.dropped)), set()
 
     @cache
     def names_in(digest: str) -> set[str] | None:
@@ -46,34 +58,40 @@ def _clear_leftovers(claim: Claim, entries: Sequence[Entry], summary: Summary) -
 
     for key in claim.leftovers:
         ledger = folder.ledger(key)
-        beside = names_in(ledger.facts.folder)
-        is_gone = beside is not None and ledger.facts.name.rpartition("/")[2] not in beside
-        if (ledger.facts.folder, ledger.facts.name) in inputs and ledger.facts.name not in summary.problems:
+        facts, beside = ledger.facts, names_in(ledger.facts.folder)
+        if (facts.folder, facts.name) in inputs and facts.name not in summary.problems:
             _remove(ledger, [one.kind for one in ledger.files], summary)  # its files go by other names now
+        elif beside is not None and facts.name.rpartition("/")[2] not in beside:
+            _remove(ledger, [*lost_objects, *_EXPORTED], summary)
         else:
-            _remove(ledger, [*lost_objects, *(_EXPORTED if is_gone else ())], summary)
+            _remove(ledger, lost_objects, summary)
+            _strip_older_copies(ledger)
+            taken_in_part.add(facts.folder)
         summary.unlisted += _has_copy(ledger)
         if not any(map(ledger.is_present, ledger.files)):
             os.unlink(ledger.path)
+    return taken_in_part
 
 
-def _rows(folder: OutputFolder, groups: Sequence[Folder], summary: Summary, samples: list[Sample]) -> Iterator[Row]:
-    """Each image's row of the index. Those that the exports can list are added to `samples`."""
-    for group in groups:
-        for entry in group.entries:
-            ledger, problem = folder.ledger(ledger_key(entry)), summary.problems.get(entry.name)
-            row = ledger.facts.row
-            if problem and problem.is_lasting:
-                if problem.status is Status.SKIPPED:  # its labels came from a group that is no more
-                    _remove(ledger, _EXPORTED, summary)
-                summary.unlisted += _has_copy(ledger)
-            elif ledger.has_labels and (not problem or _has_copy(ledger, folder.path_of(COPIES, entry))):
-                samples.append(Sample(entry, int(row["width"]), int(row["height"]), ledger.facts.checksum))
-            yield {
-                "group": group.name,
-                "file": entry.name,
-                **({"status": problem.text} if problem else {"status": "ok", **row}),
-            }
+def _settle(folder: OutputFolder, entry: Entry, is_subset: bool, summary: Summary) -> tuple[Row, Sample | None]:
+    """An input's part of the index, and of the exports if they can list it."""
+    ledger, problem = folder.ledger(ledger_key(entry)), summary.problems.get(entry.name)
+    facts, is_listed = ledger.facts, ledger.has_labels
+    if problem:
+        # A skipped image's labels came from a group that is no more.
+        is_orphaned = problem.status is Status.SKIPPED and problem.is_lasting and not is_subset
+        _remove(ledger, [*folder.dropped, *(_EXPORTED if is_orphaned else ())], summary)
+        _strip_older_copies(ledger)
+        is_listed = is_listed and not problem.is_lasting and _has_copy(ledger, folder.path_of(COPIES, entry))
+        summary.unlisted += not is_listed and _has_copy(ledger)
+    elif facts.folder != entry.folder:  # the inputs have been moved
+        ledger.facts = facts._replace(folder=entry.folder)
+        ledger.save(ledger.files)
+    summary.outdated.update(
+        one.path for one in ledger.files if one.path in summary.edited and one.checksum not in (0, facts.checksum)
+    )
+    row = {"file": entry.name, **({"status": problem.text} if problem else {"status": "ok", **facts.row})}
+    return row, Sample(entry, int(facts.row["width"]), int(facts.row["height"]), facts.checksum) if is_listed else None
 
 
 @contextmanager
@@ -86,11 +104,17 @@ def conclude(claim: Claim, groups: Sequence[Folder], columns: Sequence[str], sum
     """Once every image's files are written. It completes the summary."""
     folder, request, job = claim.folder, claim.request, claim.folder.job_ledger()
     entries = [entry for group in groups for entry in group.entries]
-    samples: list[Sample] = []
-    _clear_leftovers(claim, entries, summary)
-    summary.index = Index(columns, _rows(folder, groups, summary, samples))
+    taken_in_part, samples = _clear_leftovers(claim, entries, summary), []
+    summary.index = Index(columns)
+    for group in groups:
+        for entry in group.entries:
+            row, sample = _settle(folder, entry, entry.folder in taken_in_part, summary)
+            summary.index.add({"group": group.name, **row})
+            samples += [sample] if sample else []
     labelled = LabelledSet(folder, samples, is_split=False)
-    labelled = split(labelled, request.val) if request.val else labelled
+    if request.val:
+        labelled = split(labelled, request.val)
+        summary.held_out = len(list(labelled.on_side(VAL)))
     if not claim.is_new:
         folder.tidy([*job.facts.kinds, LEDGERS])
 
@@ -109,4 +133,5 @@ def conclude(claim: Claim, groups: Sequence[Folder], columns: Sequence[str], sum
                 saved.write(content)
             summary.objects.append(folder.root / name)
     summary.edited |= job.edited
+    summary.outdated |= job.overtaken
     summary.unlisted *= bool(request.exports)

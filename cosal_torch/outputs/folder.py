@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cosal_torch.io.files import is_draft
 from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger
-from cosal_torch.outputs.names import Entry
+from cosal_torch.outputs.names import UNNAMED_CLASS, Entry
 from cosal_torch.registry import PICTURES
 
 # The kinds of file that an image can have, beside those of `registry.PICTURES`. Each is a folder.
@@ -18,6 +18,7 @@ COPIES, LABELS = "images", "labels"
 """The exported set, under the names that trainers look for."""
 INSTANCES = "instances"
 """The picture that labels are made with."""
+CUTOUTS = "cutouts"
 
 LEDGERS = ".cosal"
 
@@ -63,8 +64,10 @@ class OutputFolder:
         return f"{kind}/{entry.exported if kind == COPIES else entry.output}"
 
     def stamp_of(self, kind: str, entry: Entry, stamp: str) -> str:
-        """A label file also depends on its class's number."""
-        return f"{stamp}:{self.class_numbers[entry.class_name]}" if kind == LABELS else stamp
+        """A label file also depends on its class's number, and a cut-out on whether it is trimmed."""
+        if kind == LABELS:
+            return f"{stamp}:{self.class_numbers[entry.class_name]}"
+        return f"{stamp}:trimmed" if kind == CUTOUTS and self.trim else stamp
 
     def job_ledger(self) -> Ledger[JobFacts]:
         return Ledger(self.root, f"{self.root}/{LEDGERS}/job{_LEDGER_SUFFIX}", JobFacts(), self.overwrite)
@@ -72,6 +75,11 @@ class OutputFolder:
     def ledger(self, key: str) -> Ledger[ImageFacts]:
         path = f"{self.root}/{LEDGERS}/{_IMAGE_LEDGERS}/{key}{_LEDGER_SUFFIX}"
         return Ledger(self.root, path, ImageFacts(), self.overwrite)
+
+    def class_of_search(self, identity: str) -> str:
+        """For an object that has no name of its own: the one that it has had here, if any."""
+        facts = self.job_ledger().facts
+        return next(iter(facts.classes), UNNAMED_CLASS) if identity in facts.jobs else UNNAMED_CLASS
 
     def ledger_keys(self) -> Iterator[str]:
         """Of every image that has results here."""
@@ -81,12 +89,12 @@ class OutputFolder:
             yield from (below + name.removesuffix(_LEDGER_SUFFIX) for name in names if name.endswith(_LEDGER_SUFFIX))
 
     def tidy(self, tops: Collection[str]) -> None:
-        """In those folders, remove the drafts that a kill has left, and then whatever folder is empty."""
+        """In those folders, remove the drafts that a kill has left, and any subfolder that has lost its files."""
         for top in tops:
             for folder, _, names in os.walk(self.root / top, topdown=False):
                 for name in (drafts := list(filter(is_draft, names))):
                     os.unlink(os.path.join(folder, name))
-                if len(drafts) == len(names):
+                if len(drafts) == len(names) and top in (COPIES, LABELS, LEDGERS, *self.dropped):
                     with suppress(OSError):
                         os.rmdir(folder)
 

@@ -56,9 +56,11 @@ def as_text(cell: str) -> str:
 class Index:
     """A job may have a million rows, so each is held as one string."""
 
-    def __init__(self, more_columns: Sequence[str] = (), rows: Iterable[Row] = ()) -> None:
-        self.columns = (*FIRST_COLUMNS, *more_columns)
-        self._lines = [_SEPARATOR.join([row.get(name, "") for name in self.columns]) for row in rows]
+    def __init__(self, more_columns: Sequence[str] = ()) -> None:
+        self.columns, self._lines = (*FIRST_COLUMNS, *more_columns), list[str]()
+
+    def add(self, row: Row) -> None:
+        self._lines.append(_SEPARATOR.join([row.get(name, "") for name in self.columns]))
 
     def __len__(self) -> int:
         return len(self._lines)

@@ -6,11 +6,9 @@ at any moment therefore leaves each file known.
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
-from itertools import product
 from pathlib import Path
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
@@ -53,6 +51,7 @@ class JobFacts(NamedTuple):
     classes: Collection[str] = ()
     """In the order of their numbers."""
     val: float = 0
+    trim: bool = False
 
 
 _Facts = TypeVar("_Facts", ImageFacts, JobFacts)
@@ -64,6 +63,8 @@ class Written(NamedTuple):
     """Below the output folder."""
     digest: str
     stamp: str = ""
+    checksum: int = 0
+    """Of the input that it was made from."""
 
 
 class State(Enum):
@@ -100,6 +101,8 @@ class Ledger(Generic[_Facts]):
         self.files: list[Written] = []
         self.edited: set[str] = set()
         """The files that were left as they are, because someone has changed them."""
+        self.overtaken: set[str] = set()
+        """Those of them that would now be written otherwise than they were before the edit."""
         self._drafts: list[tuple[Written, Path]] = []
         self._labels_text, self._is_damaged = b"", False
         try:
@@ -138,17 +141,16 @@ class Ledger(Generic[_Facts]):
     def inspect(self, path: str) -> tuple[State, str]:
         """How a file stands, and if it is unchanged, its stamp."""
         file, stamps = self.root / path, {one.digest: one.stamp for one in self.files if one.path == path}
-        is_known = bool(stamps) or self._is_damaged
         if not os.path.lexists(file):
             return State.MISSING, ""
+        if not stamps and not self._is_damaged:
+            return State.FOREIGN, ""
         with suppress(OSError):
-            if not is_known:
-                return State.FOREIGN if file.is_dir() or file.stat().st_size else State.MISSING, ""
             if (found := file_digest(file)) in stamps:
                 return State.UNCHANGED, stamps[found]
             if path.endswith((".png", ".jpg")) and is_damaged_picture(file):
                 return State.MISSING, ""
-        return State.EDITED if is_known else State.FOREIGN, ""
+        return State.EDITED, ""
 
     def _may_change(self, path: str) -> bool:
         if self.overwrite or self.inspect(path)[0] in (State.MISSING, State.UNCHANGED):
@@ -178,16 +180,18 @@ class Ledger(Generic[_Facts]):
             yield file
 
     def _commit(self, facts: _Facts, dropped: Collection[str]) -> None:
-        drafts = {written._replace(digest=file_digest(draft)): draft for written, draft in self._drafts}
+        checksum = facts.checksum if isinstance(facts, ImageFacts) else 0
+        drafts = {one._replace(digest=file_digest(draft), checksum=checksum): draft for one, draft in self._drafts}
         paths, kinds = {one.path for one in drafts}, {one.kind for one in drafts}.union(dropped)
         arriving: list[Written] = [one for one in drafts if self._may_change(one.path)]
-        outdated = [one for one in self.files if one.kind in kinds and one.path not in paths]
-        leaving = {one.path for one in outdated if self._may_change(one.path)}
-        carried = self._carry_edits([one for one in outdated if one.path not in leaving], arriving, drafts)
+        leaving = {one.path for one in self.files if one.kind in kinds and one.path not in paths}
+        leaving = set(filter(self._may_change, leaving))
+        settled = leaving | {one.path for one in arriving}
+        withheld = [one for one in drafts if one.path not in settled]
+        self.overtaken.update(one.path for one in withheld if one not in self.files)
         # What a damaged ledger had lost sight of counts as edited from now on.
-        unlisted = self.edited - carried - {one.path for one in (*self.files, *arriving)}
-        before = self.files + [one._replace(digest="") for one in drafts if one.path in unlisted]
-        settled = leaving | carried | {one.path for one in arriving}
+        known = {one.path for one in self.files}
+        before = self.files + [one._replace(digest="") for one in withheld if one.path not in known]
 
         self.facts = facts
         self.save(before + arriving)
@@ -195,22 +199,8 @@ class Ledger(Generic[_Facts]):
             drafts[one].replace(self.root / one.path)
         for path in leaving:
             (self.root / path).unlink(missing_ok=True)
-        if any(one.path in settled for one in before):
+        if not known.isdisjoint(settled):
             self.save([one for one in before if one.path not in settled] + arriving)
-
-    def _carry_edits(self, edited: list[Written], arriving: list[Written], drafts: dict[Written, Path]) -> set[str]:
-        """When an image's file gets another path, an edit goes along. -> the old paths, which are now the user's."""
-        carried: set[str] = set()
-        for old, new in product(edited, arriving):
-            if (
-                isinstance(self.facts, ImageFacts)
-                and old.kind == new.kind
-                and Path(old.path).suffix == Path(new.path).suffix
-            ):
-                shutil.copyfile(self.root / old.path, drafts[new])
-                self.edited.add(new.path)
-                carried.add(old.path)
-        return carried
 
     def save(self, files: list[Written]) -> None:
         self.files, self._is_damaged = sorted(files), False

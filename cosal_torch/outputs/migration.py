@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
+from PIL import Image
 
 from cosal_torch.io.files import file_digest, path_digest
 from cosal_torch.io.object_files import holds_object
 from cosal_torch.outputs import coco, index, report, yolo
 from cosal_torch.outputs.annotations import Labels, yolo_lines
-from cosal_torch.outputs.folder import COPIES, INSTANCES, LABELS, LEDGERS, OutputFolder, is_kind, ledger_key
+from cosal_torch.outputs.folder import COPIES, CUTOUTS, INSTANCES, LABELS, LEDGERS, OutputFolder, is_kind, ledger_key
 from cosal_torch.outputs.ledger import FORMAT_VERSION, ImageFacts, JobFacts, Written
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import Record, read_record
@@ -67,30 +67,48 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
 
 
-def _yolo_classes(root: Path) -> list[str]:
-    with suppress(yaml.YAMLError, LookupError, TypeError, AttributeError):
-        names = yaml.safe_load(_text(root / yolo.NAME))["names"]
-        return [str(names[number]) for number in range(len(names))]
-    return []
-
-
 def _class_of(record: Record, entries: Sequence[Entry]) -> str:
     return record.sought or record.name.rpartition("/")[0] or entries[0].class_name
 
 
+def _is_label_of(root: Path, key: str, record: Record, number: int) -> bool:
+    if record.objects is None or not (path := root / LABELS / f"{key}.txt").is_file():
+        return False
+    return path.read_bytes() == yolo_lines(number, record.objects, int(record.row["width"]), int(record.row["height"]))
+
+
+def _classes(root: Path, images: Mapping[str, _Image], entries: Sequence[Entry]) -> list[str]:
+    """In the order of their numbers. If the user has renamed one in the data file, its labels show which it is."""
+    classes = yolo.stated_classes(root)
+    for key, image in images.items():
+        if image.record.objects and (name := _class_of(image.record, entries)) not in classes:
+            for number in (number for number in range(len(classes)) if _is_label_of(root, key, image.record, number)):
+                classes[number] = name
+    return classes
+
+
 def _label_file(root: Path, key: str, image: _Image, classes: list[str], entries: Sequence[Entry]) -> Iterator[Written]:
-    path, record = f"{LABELS}/{key}.txt", image.record
+    path, name = f"{LABELS}/{key}.txt", _class_of(image.record, entries)
     if COPIES in image.pictures and (root / path).is_file():
-        is_unchanged, name = False, _class_of(record, entries)
-        if record.objects is not None and name in classes:
-            size = int(record.row["width"]), int(record.row["height"])
-            is_unchanged = (root / path).read_bytes() == yolo_lines(classes.index(name), record.objects, *size)
-        yield _written(root, LABELS, path, is_unchanged)
+        if name not in classes:
+            yield Written(LABELS, path, "")
+            return
+        number = classes.index(name)
+        yield _written(root, LABELS, path, _is_label_of(root, key, image.record, number))._replace(stamp=f":{number}")
 
 
-def _is_index_unchanged(lines: list[str], images: Mapping[str, _Image]) -> bool:
+def _are_trimmed(root: Path, images: Mapping[str, _Image]) -> bool:
+    for path, record in (image.pictures[CUTOUTS] for image in images.values() if CUTOUTS in image.pictures):
+        with Image.open(root / path) as cutout:
+            if "width" in record.row and cutout.size != (int(record.row["width"]), int(record.row["height"])):
+                return True
+    return False
+
+
+def _is_index_unchanged(lines: list[str], images: Mapping[str, _Image], entries: Sequence[Entry]) -> bool:
     """It may have been saved by a spreadsheet, with another separator."""
-    rows = csv.DictReader(lines, delimiter=lines[0][len("group")])
+    reader = csv.DictReader(lines, delimiter=lines[0][len("group")])
+    rows = list(reader)
     results = defaultdict(list)
     for key, image in images.items():
         for _, record in image.pictures.values():
@@ -99,9 +117,13 @@ def _is_index_unchanged(lines: list[str], images: Mapping[str, _Image]) -> bool:
     def is_as_recorded(row: dict[str, str]) -> bool:
         name, given = row["file"].removeprefix("'"), {column: row[column] for column in list(row)[3:] if row[column]}
         recorded = results.get(name) or results.get(os.path.splitext(name)[0]) or [given]
-        return row["status"] != "ok" or any(given == {k: cell for k, cell in one.items() if cell} for one in recorded)
+        if row["status"] != "ok":
+            return (row["status"] or "").startswith(("failed: ", "skipped: "))
+        return any(given == {column: cell for column, cell in one.items() if cell} for one in recorded)
 
-    return set(rows.fieldnames or ()) <= _COLUMNS and all(map(is_as_recorded, rows))
+    finished = {index.as_text(entry.name) for entry in entries if ledger_key(entry) in images}
+    lacks_none = finished <= {row["file"] for row in rows}
+    return lacks_none and set(reader.fieldnames or ()) <= _COLUMNS and all(map(is_as_recorded, rows))
 
 
 def _is_coco_unchanged(
@@ -120,7 +142,9 @@ def _is_coco_unchanged(
     in_index = {row[1] for row in csv.reader(index_lines) if row[2:3] == ["ok"]}
     in_file = {index.as_text(one["file_name"]) for one in listed}
     lacks_none = in_index & set(map(index.as_text, records)) <= in_file
-    return lacks_none and (stored["images"], stored["annotations"]) == (listed, annotations)
+    named = [{"id": number, "name": name} for number, name in enumerate(categories, 1)]
+    rebuilt = {"info": coco.INFO, "licenses": [], "categories": named, "images": listed, "annotations": annotations}
+    return lacks_none and stored == rebuilt
 
 
 def _job_files(
@@ -129,7 +153,7 @@ def _job_files(
     kinds = {kind for image in images.values() for kind in image.pictures}
     lines = _text(root / index.NAME).splitlines(keepends=True)
     if lines and lines[0].replace(";", ",").replace("\t", ",").startswith(",".join(index.FIRST_COLUMNS)):
-        yield _written(root, "index", index.NAME, _is_index_unchanged(lines, images))
+        yield _written(root, "index", index.NAME, _is_index_unchanged(lines, images, entries))
     for page in sorted(root.glob("report*.html")):
         if _text(page).startswith(report.OPENING):
             yield _written(root, "report", page.name, is_unchanged=True)
@@ -163,7 +187,7 @@ def adopt_older_folder(root: Path, entries: Sequence[Entry]) -> bool:
     """-> whether it was one. The ledgers appear all at once."""
     if (root / LEDGERS).exists():
         return False
-    images, classes = _older_pictures(root), _yolo_classes(root)
+    classes = _classes(root, images := _older_pictures(root), entries)
     job_files = list(_job_files(root, images, classes, entries))
     if not images and not job_files:
         return False
@@ -182,12 +206,12 @@ def adopt_older_folder(root: Path, entries: Sequence[Entry]) -> bool:
         # An editor drops the record, so a picture without one, where the job did write, was edited.
         others = {kind: f"{kind}/{key}.png" for kind in kinds if kind not in image.pictures}
         files += [Written(kind, path, "") for kind, path in others.items() if (root / path).exists()]
-        ledger.save([*files, *_label_file(root, key, image, classes, entries)])
+        files += _label_file(root, key, image, classes, entries)
+        ledger.save([one._replace(checksum=record.checksum) for one in files])
     job = draft.job_ledger()
     jobs = {_job_of(record) for image in images.values() for _, record in image.pictures.values()}
-    job.facts = JobFacts(
-        sorted(jobs), [*kinds, *([LABELS] if COPIES in kinds else [])], classes if COPIES in kinds else []
-    )
+    kinds, classes = ([*kinds, LABELS], classes) if COPIES in kinds else (kinds, [])
+    job.facts = JobFacts(sorted(jobs), kinds, classes, trim=_are_trimmed(root, images))
     job.save(job_files)
     (draft.root / LEDGERS).rename(root / LEDGERS)
     draft.root.rmdir()

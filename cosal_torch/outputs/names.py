@@ -12,10 +12,12 @@ from typing import NamedTuple
 from cosal_torch.io.containers import JPEG_START
 from cosal_torch.io.files import path_digest
 
+UNNAMED_CLASS = "object"
+
 _JOINT = "__"
 _LONGEST_FLAT_NAME = 200  # bytes; a file system allows 255
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif")
-_SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?)[-_ ]?(\d*|set)", re.IGNORECASE)
+_SPLIT = re.compile(r"(train(ing)?|e?val(id(ation)?)?|test(ing)?|dev)[-_ ]?(\d*|set|data|images)", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -97,7 +99,7 @@ def _copy_suffix(source: str | bytes | None) -> str:
 def class_names(groups: Sequence[str]) -> list[str]:
     """Each group's path, less any folder that only says which split it is in: `train/can` and `val/can` are `can`.
 
-    A last folder named `train` is a class, unless it lies among nothing but other splits.
+    A last folder named `train` is a class, unless the inputs show a class that is split into such folders.
     """
     siblings = defaultdict(list)
     for group in groups:
@@ -110,7 +112,12 @@ def class_names(groups: Sequence[str]) -> list[str]:
     def class_of(group: str) -> str:
         parent, _, last = group.rpartition("/")
         kept = [part for part in parent.split("/") if part and not _SPLIT.fullmatch(part)]
-        return "/".join(kept if parent in among_splits else [*kept, last]) or "."
+        return (
+            "/".join(
+                kept if parent in among_splits or (among_splits and kept and _SPLIT.fullmatch(last)) else [*kept, last]
+            )
+            or "."
+        )
 
     return list(map(class_of, groups))
 
@@ -118,8 +125,8 @@ def class_names(groups: Sequence[str]) -> list[str]:
 def _top_folder_name(listing: Listing) -> str:
     """As a class, for which "." would say nothing."""
     if not listing.sources or not isinstance(source := listing.sources[0], str):
-        return "object"
-    return Path(source).parents[listing.name != "."].name or "object"
+        return UNNAMED_CLASS
+    return Path(source).parents[listing.name != "."].name or UNNAMED_CLASS
 
 
 def name_outputs(listings: Sequence[Listing], class_name: str = "") -> list[Folder]:

@@ -11,8 +11,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cosal_torch.io.originals import file_checksum, file_length
-from cosal_torch.outputs import index, report
-from cosal_torch.outputs.folder import COPIES, LABELS, LEDGERS, THUMBNAILS, OutputFolder, is_object_kind, ledger_key
+from cosal_torch.outputs import index, report, yolo
+from cosal_torch.outputs.carrying import carry_edits
+from cosal_torch.outputs.folder import (
+    COPIES,
+    CUTOUTS,
+    LABELS,
+    LEDGERS,
+    THUMBNAILS,
+    OutputFolder,
+    is_object_kind,
+    ledger_key,
+)
 from cosal_torch.outputs.ledger import JobFacts, Ledger, State
 from cosal_torch.outputs.migration import adopt_older_folder
 from cosal_torch.outputs.names import Entry
@@ -172,13 +182,42 @@ def _widened(request: Request, held: set[str], job: Ledger[JobFacts]) -> Request
     kinds += chain.from_iterable(exporter(name).KINDS for name in exports)
     kinds += [THUMBNAILS] if has_report or THUMBNAILS in held else []
     val = job.facts.val if exports and not request.exports else request.val
-    return replace(request, kinds=tuple(dict.fromkeys(kinds)), exports=tuple(exports), report=has_report, val=val)
+    trim = job.facts.trim if CUTOUTS in held and CUTOUTS not in request.kinds else request.trim
+    unique = tuple(dict.fromkeys(kinds))
+    return replace(request, kinds=unique, exports=tuple(exports), report=has_report, val=val, trim=trim)
 
 
-def _check_spares_inputs(folder: OutputFolder, entries: Iterable[Entry]) -> None:
-    tops = tuple(
-        os.path.realpath(folder.root / kind) + os.sep for kind in folder.kinds if (folder.root / kind).exists()
+def _dropped_kinds(request: Request, job: JobFacts, is_taken_over: bool) -> tuple[str, ...]:
+    """Those that cannot agree with this job: another job's that it cannot draw, and things that are no longer found."""
+    unwanted = [kind for kind in (*job.kinds, OBJECTS, *EXPORTS) if kind not in (*request.kinds, *request.exports)]
+    if is_taken_over:
+        return tuple(unwanted)
+    return (
+        () if request.objects is None else tuple(kind for kind in unwanted if kind == OBJECTS or is_object_kind(kind))
     )
+
+
+def _class_numbers(request: Request, job: Ledger[JobFacts], is_empty: bool, entries: Sequence[Entry]) -> dict[str, int]:
+    """A class keeps its number when others come or go, since edited labels and unlisted ones stay.
+
+    Numbers that the user has added to `data.yaml` are taken too. A search has one class, whatever its name.
+    """
+    is_search = " " in request.identities[0]
+    earlier = [] if is_empty or (is_search and request.exports) else list(job.facts.classes)
+    if not is_search and not request.overwrite and job.inspect(yolo.NAME)[0] is State.EDITED:
+        added = yolo.stated_classes(job.root)[len(earlier) :]
+        earlier += [f"{name} again" if name in earlier else name for name in added]
+    classes = dict.fromkeys([*earlier, *(entry.class_name for entry in entries if request.exports)])
+    return {name: number for number, name in enumerate(classes)}
+
+
+def _check_has_room(folder: OutputFolder, entries: Iterable[Entry]) -> None:
+    """Not even overwriting allows these."""
+    present = [folder.root / kind for kind in folder.kinds if (folder.root / kind).exists()]
+    for path in present:
+        if not path.is_dir():
+            raise FileExistsError(f"{path} is a file, and outputs need a folder of that name; move it away")
+    tops = tuple(os.path.realpath(path) + os.sep for path in present)
     for entry in entries if tops else ():
         if entry.path and os.path.realpath(entry.path).startswith(tops):
             raise ValueError(f"the input {entry.path} lies where outputs would be written; choose another folder")
@@ -199,7 +238,7 @@ def _claim(
     inspector: Inspector,
     checksums: Callable[[Entry], Iterable[int]],
 ) -> Claim:
-    folder = OutputFolder(root, trim=request.trim, overwrite=request.overwrite)
+    folder = OutputFolder(root)
     job, holdings = folder.job_ledger(), _Holdings.of(folder, entries)
     advice = f"choose another folder, or {HOW_TO_OVERWRITE}"
     other_job = _other_job(job.facts, holdings, request, partial(holdings.came_from_any, entries, checksums))
@@ -207,20 +246,10 @@ def _claim(
         raise FileExistsError(f"{root} holds the results of {other_job}; {advice}")
 
     request = _widened(request, holdings.kinds, job)
-    unwanted = [
-        kind for kind in (*job.facts.kinds, OBJECTS, *EXPORTS) if kind not in (*request.kinds, *request.exports)
-    ]
-    is_discovery = request.objects is not None
-    dropped = [kind for kind in unwanted if other_job or (is_discovery and (kind == OBJECTS or is_object_kind(kind)))]
-    # A class keeps its number when others come or go, since edited labels and unlisted ones stay.
-    classes = [
-        *(job.facts.classes if holdings.contents else ()),
-        *(one.class_name for one in entries if request.exports),
-    ]
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(classes))}
-    folder = replace(folder, kinds=request.kinds, dropped=tuple(dropped), class_numbers=numbers)
-
-    _check_spares_inputs(folder, entries)
+    dropped = _dropped_kinds(request, job.facts, is_taken_over=bool(other_job))
+    numbers = _class_numbers(request, job, not holdings.contents, entries)
+    folder = OutputFolder(root, request.kinds, dropped, request.trim, request.overwrite, numbers)
+    _check_has_room(folder, entries)
     has_no_files = not any(os.path.lexists(root / kind) for kind in folder.kinds)
     standings = [] if has_no_files else list(inspector(partial(inspect_files, folder), entries))
     foreign = [name for name in _job_files(request, len(entries)) if job.inspect(name)[0] is State.FOREIGN]
@@ -231,15 +260,13 @@ def _claim(
     is_first_job = not job.facts.kinds
     others = [] if other_job or not holdings.contents else set(job.facts.jobs) - set(request.identities)
     kinds = sorted({*job.facts.kinds, *folder.kinds})
-    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val)
+    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val, request.trim)
     job.save(job.files)
-    return Claim(
-        folder,
-        request,
-        {entry.name: standing for entry, standing in zip(entries, standings)},
-        holdings.leftovers,
-        is_first_job,
-    )
+    by_name = {entry.name: standing for entry, standing in zip(entries, standings)}
+    if holdings.contents and not other_job and not request.overwrite:
+        unfinished = (entry for entry in entries if entry.name not in by_name or not by_name[entry.name].stamp)
+        carry_edits(folder, unfinished, holdings.leftovers, checksums)
+    return Claim(folder, request, by_name, holdings.leftovers, is_first_job)
 
 
 def claim(

@@ -61,7 +61,8 @@ def save_result(
         trim=trim,
         overwrite=overwrite,
     )
-    groups = name_outputs([listing_of([None if isinstance(one.source, Pixels) else one.source for one in originals])])
+    listing = listing_of([None if isinstance(one.source, Pixels) else one.source for one in originals])
+    groups = name_outputs([listing], OutputFolder(root).class_of_search(request.identities[0]) if sought else "")
     entries, summary = groups[0].entries, Summary(root)
     places = {entry.name: place for place, entry in enumerate(entries)}
     extents = index.mask_extents(sketches.shapes.masks).tolist() if originals else []

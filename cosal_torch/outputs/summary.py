@@ -50,8 +50,12 @@ class Summary:
     """By name, the images that failed or were skipped."""
     edited: set[str] = field(default_factory=set, repr=False)
     """Outputs that were left as they are, because someone has changed them. Paths are below the folder."""
+    outdated: set[str] = field(default_factory=set, repr=False)
+    """Those of them whose image, or whose set, has changed since they were written."""
     unlisted: int = 0
     """Exported copies that stay in the folder, but are of no input of this job, or of a damaged one."""
+    held_out: int | None = None
+    """How many images are on the side of validation, if the exported set is split."""
     objects: list[Path] = field(default_factory=list)
     """The files of the objects that were fitted or discovered."""
     seconds: float = 0
@@ -90,6 +94,11 @@ class Summary:
         if self.edited:
             named = _some_of(sorted(self.edited), _NAMED_EDITS)
             yield f"kept, as edited since they were written: {named}; to replace them, {HOW_TO_OVERWRITE}"
+        if self.outdated:
+            named = _some_of(sorted(self.outdated), _NAMED_EDITS)
+            yield f"these edited files may no longer fit, since their image or their set has changed: {named}"
+        if self.held_out == 0:
+            yield "no image could be held out for validation: each class has only one, or only near-copies of one"
         if self.unlisted:
             yield f"copies that stay in images/ but are no longer listed in the exports: {self.unlisted:,}"
 

@@ -12,9 +12,11 @@ from torch import Tensor
 from cosal_torch.finishing import pictures
 from cosal_torch.finishing.pictures import Pictures
 from cosal_torch.io.containers import without_metadata
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
 from cosal_torch.io.profiles import profile_mode
 from cosal_torch.outputs.annotations import Labels, describe_objects, yolo_lines
-from cosal_torch.outputs.folder import COPIES, CROPS, INSTANCES, LABELS, OutputFolder, ledger_key
+from cosal_torch.outputs.folder import COPIES, CROPS, CUTOUTS, INSTANCES, LABELS, OutputFolder, ledger_key
 from cosal_torch.outputs.ledger import ImageFacts, Ledger, State
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import TEXT_KEY, record_text
@@ -33,7 +35,7 @@ def layers_for(kinds: Collection[str]) -> list[str]:
 
 
 def _painter(kind: str, trim: bool) -> Callable[[Pictures], Tensor]:
-    if kind == "cutouts" and trim:
+    if kind == CUTOUTS and trim:
         return pictures.trimmed_cutout
     if kind in PICTURES:
         return resolve_name(PICTURES[kind].painter)
@@ -53,12 +55,21 @@ def _save(file: IO[bytes], levels: Tensor, file_format: str, profile: bytes | No
     image.save(file, "PNG", pnginfo=text, icc_profile=profile, compress_level=1, compress_type=zlib.Z_RLE)
 
 
-def _save_copy(file: IO[bytes], drawn: Pictures, file_format: str) -> None:
+def _is_copied_as_it_is(path: str, original: Original) -> bool:
+    return original.plain_format == _FORMATS[path[-4:]]
+
+
+def needs_pixels(folder: OutputFolder, entry: Entry, original: Original) -> bool:
+    """Whether an image's files need its photo even once its layers are drawn."""
+    return COPIES in folder.kinds and not _is_copied_as_it_is(entry.exported, original)
+
+
+def save_copy(file: IO[bytes], path: str, original: Original, read: Callable[[], Pixels]) -> None:
     """Upright, and with no metadata. It is encoded afresh only if loaders would disagree on the file as it is."""
-    if drawn.original.plain_format == file_format:
-        file.write(without_metadata(drawn.original.read_bytes()))
+    if _is_copied_as_it_is(path, original):
+        file.write(without_metadata(original.read_bytes()))
     else:
-        _save(file, drawn.read().flattened(), file_format, drawn.original.profile)
+        _save(file, read().flattened(), _FORMATS[path[-4:]], original.profile)
 
 
 def due_kinds(folder: OutputFolder, entry: Entry, ledger: Ledger[ImageFacts]) -> dict[str, State]:
@@ -107,7 +118,7 @@ def write_image(
                     height, width = drawn.original.size
                     file.write(yolo_lines(folder.class_numbers[entry.class_name], labels.objects, width, height))
                 elif kind == COPIES:
-                    _save_copy(file, drawn, _FORMATS[path[-4:]])
+                    save_copy(file, path, drawn.original, drawn.read)
                 else:
                     paint = _painter(kind, folder.trim)
                     profile = None if paint is pictures.thumbnail else drawn.original.profile

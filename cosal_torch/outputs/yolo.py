@@ -1,12 +1,15 @@
 """YOLO's segmentation format: `data.yaml`, and for each copy in `images/` a file of polygons in `labels/`."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import yaml
 
 from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet
 from cosal_torch.outputs.folder import COPIES, INSTANCES, LABELS
-from cosal_torch.outputs.ledger import TextWriter
+from cosal_torch.outputs.ledger import State, TextWriter
 
 KINDS = (INSTANCES, COPIES, LABELS)
 NAME = "data.yaml"
@@ -17,6 +20,20 @@ _LISTS = {TRAIN: "images-train.txt", VAL: "images-val.txt"}
 
 def file_names(is_split: bool) -> list[str]:
     return [NAME, *_LISTS.values()]
+
+
+def _stated(root: Path) -> dict[str, Any]:
+    """The data file as it is now, which the user may have edited."""
+    with suppress(OSError, yaml.YAMLError, TypeError, ValueError):
+        return dict(yaml.safe_load((root / NAME).read_bytes()))
+    return {}
+
+
+def stated_classes(root: Path) -> list[str]:
+    names = _stated(root).get("names", ())
+    with suppress(LookupError, TypeError):
+        return [str(names[number]) for number in range(len(names))]
+    return []
 
 
 def _is_whole_folder(labelled: LabelledSet) -> bool:
@@ -31,10 +48,14 @@ def write(labelled: LabelledSet, writing: TextWriter) -> None:
     sides = {TRAIN: _LISTS[TRAIN], VAL: _LISTS[VAL if labelled.is_split else TRAIN]}
     if not labelled.is_split and _is_whole_folder(labelled):
         sides = dict.fromkeys(sides, COPIES)
+    named = list(sides.values())
+    if labelled.folder.job_ledger().inspect(NAME)[0] is State.EDITED and not labelled.folder.overwrite:
+        named += _stated(labelled.folder.root).values()  # it stays, so its lists must too
     for side, name in _LISTS.items():
-        if name in sides.values():
+        if name in named:
             with writing(name) as file:
-                file.writelines(f"./{COPIES}/{sample.entry.exported}\n" for sample in labelled.on_side(side))
+                samples = labelled.on_side(side) if labelled.is_split else labelled.samples
+                file.writelines(f"./{COPIES}/{sample.entry.exported}\n" for sample in samples)
     names = {number: name for name, number in labelled.folder.class_numbers.items()}
     with writing(NAME) as file:
         file.write(OPENING)

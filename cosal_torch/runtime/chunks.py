@@ -25,21 +25,35 @@ def chunk_budget(device: torch.device) -> int:
     return _IMAGES_ON_CPU if device.type == "cpu" and not torch.compiler.is_compiling() else _IMAGES_ON_GPU
 
 
+def _run_end(weights: Sequence[int], start: int, most_weight: int, most_items: int) -> int:
+    stop, total, last = start + 1, weights[start], min(len(weights), start + most_items)
+    while stop < last and total + weights[stop] <= most_weight:
+        stop, total = stop + 1, total + weights[stop]
+    return stop
+
+
+def spans(weights: Sequence[int], most_weight: int, most_items: int | None = None) -> Iterator[slice]:
+    """Runs of consecutive items that weigh no more than that together. One that is too heavy goes alone."""
+    start = 0
+    while start < len(weights):
+        stop = _run_end(weights, start, most_weight, most_items or len(weights))
+        yield slice(start, stop)
+        start = stop
+
+
 def each_chunk(
     work: Callable[[slice], _Outcome], costs: Sequence[int], device: torch.device
 ) -> Iterator[tuple[slice, _Outcome]]:
     """Call `work` on runs of items whose costs, in 128-pixel images, suit `device`. If it runs short, they halve."""
     start, budget = 0, chunk_budget(device)
     while start < len(costs):
-        stop, spent = start + 1, costs[start]
-        while stop < len(costs) and spent + costs[stop] <= budget:
-            stop, spent = stop + 1, spent + costs[stop]
+        stop = _run_end(costs, start, budget, len(costs))
         try:
             outcome = work(slice(start, stop))
         except torch.OutOfMemoryError:
             if stop - start == 1:
                 raise
-            budget = spent // 2
+            budget = sum(costs[start:stop]) // 2
             continue
         yield slice(start, stop), outcome
         start = stop

@@ -97,6 +97,10 @@ class SharedTensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    def row(self, place: int) -> "SharedTensor":
+        start = self.start + place * self.strides[0] * self.dtype.itemsize
+        return SharedTensor(self.lease, start, self.stop, self.dtype, self.shape[1:], self.strides[1:])
+
     def open(self) -> Tensor:
         return self.lease.memory[self.start : self.stop].view(self.dtype).as_strided(self.shape, self.strides)
 
@@ -107,7 +111,7 @@ def blank(shape: Sequence[int], channels_last: bool = False) -> Tensor:
     return torch.empty(shape, dtype=torch.uint8, device="meta", memory_format=layout)
 
 
-def opened(tree: _Tree) -> _Tree:
+def as_tensors(tree: _Tree) -> _Tree:
     """The tree with each shared tensor as a plain one, which is valid as long as that is kept."""
     return tree_map_only(SharedTensor, SharedTensor.open, tree)
 
@@ -116,9 +120,9 @@ def _blocks_of(tree: object) -> set[_Block]:
     return {leaf.lease.block for leaf in tree_leaves(tree) if isinstance(leaf, SharedTensor) and leaf.lease.block}
 
 
-def wait_for(tree: object) -> None:
+def wait_for(*trees: object) -> None:
     """Until the device's copies to and from those shared tensors are done."""
-    for block in _blocks_of(tree):
+    for block in _blocks_of(trees):
         block.wait()
 
 
@@ -151,12 +155,12 @@ class SharedMemory:
             while sum(spare.size for spare in self._spare) > sum(one.size for one in self._blocks) / 2 + 4 * size:
                 self._blocks.remove(unused := self._spare.pop())
                 unused.close()
-            block = self.grow(max(_LEAST_BLOCK, int(size * _HEADROOM)))
+            block = self._grow(max(_LEAST_BLOCK, int(size * _HEADROOM)))
         lease = _Lease(block.path, block.size, block)
         weakref.finalize(lease, self._returned.put, block)
         return lease
 
-    def grow(self, size: int) -> _Block:
+    def _grow(self, size: int) -> _Block:
         self._blocks.add(block := _Block(size, self.device))
         return block
 
@@ -178,8 +182,8 @@ class SharedMemory:
 
     def upload(self, tree: object) -> Any:
         """Shared tensors -> copies on the device."""
-        sources = opened(tree)
-        copies = tree_map_only(Tensor, lambda one: self.copy(one, torch.empty_like(one, device=self.device)), sources)
+        sources = as_tensors(tree)
+        copies = tree_map_only(Tensor, lambda one: self._copy(one, torch.empty_like(one, device=self.device)), sources)
         self._note_copies(tree)
         return copies
 
@@ -189,11 +193,11 @@ class SharedMemory:
         pairs = {id(source): (source, target) for source, target in zip(tree_leaves(tree), tree_leaves(shared))}
         for source, target in pairs.values():
             if isinstance(source, Tensor):
-                self.copy(source, target.open())
+                self._copy(source, target.open())
         self._note_copies(shared)
         return shared
 
-    def copy(self, source: Tensor, target: Tensor) -> Tensor:
+    def _copy(self, source: Tensor, target: Tensor) -> Tensor:
         return target.copy_(source, non_blocking=True)
 
     def _note_copies(self, tree: object) -> None:
