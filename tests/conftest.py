@@ -17,6 +17,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # for the processes that share the cores from here on
 if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # each takes its share of the cores
     os.environ["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // workers))
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))

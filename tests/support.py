@@ -45,7 +45,7 @@ def cosal_on_ranks(count, *arguments):
 def launch_ranks(count, *arguments):
     """MKL is put in its reproducible mode: on some CPUs its last bit depends on the threads and on alignment."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launcher, f"--nproc-per-node={count}", *arguments]
+    command = [*launcher, f"--nproc-per-node={count}", *arguments] if count > 1 else [sys.executable, *arguments]
     settings = {"GLOO_SOCKET_IFNAME": "lo", "MKL_CBWR": "COMPATIBLE"}
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 

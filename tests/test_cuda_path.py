@@ -189,11 +189,16 @@ def test_attention_on_a_gpu_avoids_cudnn_and_leaves_its_switch_as_it_was():
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
-def test_convolutions_still_follow_the_general_setting_afterwards(working):
+def test_convolutions_follow_the_general_setting_afterwards_as_they_did_before(working):
+    def precisions():
+        with torch.backends.flags(fp32_precision="ieee"):
+            following = torch.backends.cudnn.conv.fp32_precision, torch.backends.mkldnn.conv.fp32_precision
+        return torch.backends.cudnn.conv.fp32_precision, *following
+
+    before = precisions()
     ct.saliency(working[:1], "itti")
-    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
-    with torch.backends.flags(fp32_precision="ieee"):
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert precisions() == before
+    assert (before[0], before[2]) == ("tf32", "ieee")
 
 
 @each_method

@@ -120,18 +120,22 @@ def test_drawing_in_trays_gives_what_the_workers_draw(mixed_tree, tmp_path, as_o
 
 
 def test_worker_processes_run_after_other_calls_and_use_no_dev_shm(mixed_tree, tmp_path, as_on_a_gpu, device):
+    def own_workers():
+        return set(psutil.Process().children()) - others
+
     def note_mappings(progress):
-        for process in psutil.Process(), *psutil.Process().children():
+        for process in psutil.Process(), *own_workers():
             mapped.update(mapping.path for mapping in process.memory_maps())
 
     before, mapped = {mapping.path for mapping in psutil.Process().memory_maps()}, set()
+    others = set(psutil.Process().children())
     ct.jobs.run(mixed_tree, tmp_path / "threads", **EVERYTHING, workers=0, device=device)
     as_on_a_gpu()
     ct.jobs.run(mixed_tree, tmp_path / "processes", **EVERYTHING, workers=2, device=device, progress=note_mappings)
     assert_same_but_for_rounding(tmp_path / "threads", tmp_path / "processes")
     assert any("memfd:cosal" in path for path in mapped)
     assert not [path for path in mapped - before if path.startswith("/dev/shm")]
-    assert not [child for child in psutil.Process().children() if "cosal_torch.jobs" in " ".join(child.cmdline())]
+    assert not own_workers()
 
 
 def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(small_tree, tmp_path):

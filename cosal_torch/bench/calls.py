@@ -31,7 +31,7 @@ from cosal_torch.outputs.folder import OutputFolder
 from cosal_torch.outputs.index import Index
 from cosal_torch.outputs.names import Folder
 from cosal_torch.outputs.ownership import exporter
-from cosal_torch.runtime.shared_memory import SharedMemory, blank
+from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, blank
 
 _GPU = torch.device("cuda", 0)
 
@@ -54,14 +54,16 @@ class CallCounter(TorchDispatchMode):
 
 
 class _NoMemory(SharedMemory):
-    def allocate(self, like: object) -> Any:
-        return like
+    """Each copy is one call."""
+
+    def _lease(self, size: int) -> Any:
+        return None
 
     def upload(self, tree: object) -> Any:
-        return tree_map_only(Tensor, lambda like: torch.zeros(like.shape, dtype=like.dtype, device=_GPU), tree)
+        return tree_map_only(SharedTensor, lambda one: torch.zeros(one.shape, dtype=one.dtype, device=_GPU), tree)
 
     def download(self, tree: object) -> Any:
-        return tree_map_only(Tensor, Tensor.cpu, tree)
+        return self.allocate(tree_map_only(Tensor, Tensor.cpu, tree))
 
 
 class _NoWorkers(Workers):
@@ -75,7 +77,7 @@ class _NoWorkers(Workers):
 
 def _analyse(method: Method, lengths: Sequence[int]) -> Found:
     memory = _NoMemory(_GPU)
-    images = memory.upload(blank((sum(lengths), 3, method.size, method.size)))
+    images = memory.upload(memory.allocate(blank((sum(lengths), 3, method.size, method.size))))
     memory.download(found := FindObject({}, method, None).judge(Group(images, []), lengths, {}))
     return found
 

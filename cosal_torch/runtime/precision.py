@@ -14,6 +14,10 @@ _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 
 _EXACT = ("none", "ieee")
+# torch may have been held to an older instruction set than the CPU has.
+_CPU_HAS_BFLOAT16 = (
+    torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 
 
 def _put_back(switch: Any, precision: str, parent: Any) -> None:
@@ -115,25 +119,32 @@ def _convolve(planes: Tensor, weight: Tensor, bias: Tensor | None, padding: int,
         )
 
 
+def _convolved_shape(planes: Tensor, weight: Tensor, bias: Tensor | None, padding: int, dilation: int) -> Tensor:
+    return torch.nn.functional.conv2d(planes, weight, bias, padding=padding, dilation=dilation)
+
+
 # Compiled code cannot switch a setting, so it calls these operators, which can.
 _LIBRARY = torch.library.Library("cosal_exact", "DEF")
-for _function in _matmul, _convolve:
+for _function, _fake in (_matmul, _matmul), (_convolve, _convolved_shape):
     _name = _function.__name__.lstrip("_")
     _LIBRARY.define(_name + torch.library.infer_schema(_function, mutates_args=()))
     _LIBRARY.impl(_name, _function, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"cosal_exact::{_name}", _function, lib=_LIBRARY)
+    torch.library.register_fake(f"cosal_exact::{_name}", _fake, lib=_LIBRARY)
 
 
 class _TracedExactProducts(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.matmul, Tensor.__matmul__, torch.matmul):
             return torch.ops.cosal_exact.matmul(*args)
+        if func is Tensor.unflatten:  # torch 2.11 cannot trace the method from here
+            return torch.unflatten(*args)
         return func(*args, **(kwargs or {}))
 
 
 def convolve(planes: Tensor, weight: Tensor, bias: Tensor | None = None, padding: int = 0, dilation: int = 1) -> Tensor:
     """`conv2d` without TF32, which CUDA uses for convolutions unless it is told not to."""
-    operator = torch.ops.cosal_exact.convolve if torch.compiler.is_compiling() else _convolve
+    is_traced = torch.compiler.is_compiling() or type(planes) is not Tensor
+    operator = torch.ops.cosal_exact.convolve if is_traced else _convolve
     return operator(planes, weight, bias, padding, dilation)
 
 
@@ -170,7 +181,7 @@ def network_dtype(device: torch.device) -> torch.dtype:
     """What a pretrained network computes in: 16 bits wherever the hardware is faster for it."""
     if device.type == "cuda":
         return torch.float16
-    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+    return torch.bfloat16 if _CPU_HAS_BFLOAT16 else torch.float32
 
 
 def network_precision(device: torch.device) -> AbstractContextManager[None]:
