@@ -37,7 +37,7 @@ python - <<'END' | tee -a "$results"
 from importlib.util import find_spec
 
 needed = "kornia fast_pytorch_kmeans psutil scipy safetensors contourpy filelock pycocotools yaml tabulate tqdm timm"
-needed += " pytest hypothesis networkx cv2 skimage sklearn threadpoolctl tifffile"
+needed += " pytest xdist hypothesis networkx cv2 skimage sklearn threadpoolctl tifffile"
 print("Missing packages:", *[name for name in needed.split() if not find_spec(name)] or ["none"])
 END
 
@@ -45,7 +45,7 @@ END
 part "The main job" 80 "${tables[@]}" machine main_job
 part "A job of small photos" 50 "${tables[@]}" small_job
 part "Against the CPU" 50 "${tables[@]}" agreement kernels
-part "Tests" 100 python -m pytest -o addopts= -q -rf --tb=short --ignore tests/test_exports.py -k "$on_the_card"
+part "Tests" 100 python -m pytest -o addopts= -n 6 -q -rf --tb=short --ignore tests/test_exports.py -k "$on_the_card"
 part "Throughput" 40 "${tables[@]}" throughput groups
 part "Serial time" 60 "${tables[@]}" serial
 part "Networks" 35 "${tables[@]}" networks

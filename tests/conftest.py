@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import partial
@@ -17,7 +18,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
 
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # for the processes that share the cores from here on
+# For the processes that run the tests: they share the cores, and keep freed memory rather than map it anew.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("GLIBC_TUNABLES", f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**30}")
+gc.set_threshold(50_000)  # the imported libraries hold so many objects that each full collection is slow
 if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # each takes its share of the cores
     os.environ["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // workers))
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))

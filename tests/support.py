@@ -38,10 +38,6 @@ def cosal(*arguments):
     return main([str(argument) for argument in arguments])
 
 
-def cosal_on_ranks(count, *arguments):
-    return launch_ranks(count, "-m", "cosal_torch", *arguments)
-
-
 def launch_ranks(count, *arguments):
     """MKL is put in its reproducible mode: on some CPUs its last bit depends on the threads and on alignment."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

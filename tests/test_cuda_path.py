@@ -25,6 +25,7 @@ from cosal_torch.jobs import commands
 from cosal_torch.jobs.analyses import Crop, Saliency
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.runtime import precision
+from cosal_torch.runtime.trees import rows_of
 from support import WEIGHT_FREE, cosal, gap, pixels
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -35,7 +36,8 @@ KERNEL_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def through_kernels():
     """Send the operators to their kernels, and yield the name and the shapes of each launch.
 
-    The interpreter takes seconds for a launch, so without a GPU it is spared those that repeat an earlier one's shapes.
+    The interpreter takes seconds for a launch, so without a GPU it gets only the first item of each batch, and is
+    spared the launches that repeat an earlier one's shapes. The plain version does the rest.
     """
     kernels, launches = pytest.importorskip("cosal_kernels"), set()
     one_at_a_time = threading.Lock()  # the interpreter has global state
@@ -46,8 +48,14 @@ def through_kernels():
             if device != KERNEL_DEVICE or (device == "cpu" and key in launches):
                 return ops.PLAIN_VERSIONS[name](*arguments)
             launches.add(key)
-            with one_at_a_time:
+            if device == "cuda":
                 return getattr(kernels, name)(*arguments)
+            outputs = ops.PLAIN_VERSIONS[name](*arguments)
+            with one_at_a_time:
+                firsts = getattr(kernels, name)(*rows_of(arguments, slice(1)))
+            for output, first in zip(tree_leaves(outputs), tree_leaves(firsts), strict=True):
+                output[:1] = first
+            return outputs
 
         return launch
 

@@ -13,7 +13,7 @@ from PIL import Image
 import cosal_torch as ct
 from cosal_torch.io.labels import read_mask
 from cosal_torch.jobs import plan
-from support import EXAMPLES, contents, cosal, cosal_on_ranks, index_rows, iou, pixels, rewritten
+from support import contents, cosal, index_rows, iou, pixels, rewritten
 
 
 @pytest.fixture
@@ -52,16 +52,6 @@ def test_a_search_for_another_object_replaces_no_picture_unless_asked(cup, tree,
     assert "a search for another object" in capsys.readouterr().err
     assert contents(out) == before
     assert len(rewritten(out, "find", kitten, tree, "--overwrite")) == 5
-
-
-def test_two_ranks_find_what_one_process_does(cup, tree, tmp_path):
-    for copy in range(6):  # more than one batch on the CPU
-        shutil.copytree(EXAMPLES / "images", tree / f"copy{copy}")
-    job = "find", cup, tree, "--device", "cpu", "--export", "coco", "-o"
-    finished = cosal_on_ranks(2, *job, tmp_path / "two")
-    assert finished.returncode == cosal_on_ranks(1, *job, tmp_path / "one").returncode == 0
-    assert finished.stderr.count("35 written") == 1
-    assert contents(tmp_path / "two") == contents(tmp_path / "one")
 
 
 def test_fit_replaces_only_an_object_and_only_if_asked(cup, tree, capsys):

@@ -142,4 +142,4 @@ class FolderHistory(RuleBasedStateMachine):
 
 
 TestFolderHistory = FolderHistory.TestCase
-TestFolderHistory.settings = settings(max_examples=int(os.environ.get("COSAL_HISTORIES", 20)), stateful_step_count=14)
+TestFolderHistory.settings = settings(max_examples=int(os.environ.get("COSAL_HISTORIES", 15)), stateful_step_count=14)

@@ -21,7 +21,7 @@ from cosal_torch.jobs.options import Staffing
 from cosal_torch.registry import PICTURES
 from cosal_torch.runtime.shared_memory import SharedMemory, blank
 from cosal_torch.runtime.threads import torch_threads
-from support import contents, cosal, gap, index_rows, launch_ranks, outputs, pixels
+from support import contents, cosal, gap, index_rows, outputs, pixels
 from test_files import prophoto_profile
 
 EVERYTHING = {"save": list(PICTURES), "export": ["coco", "yolo"], "report": True}
@@ -159,21 +159,6 @@ def test_a_workers_error_reaches_the_job_and_so_does_its_death():
             pool.submit(os.stat, "absent").result()
         with pytest.raises(workers.WorkerLostError, match=r"status 9.*what was finished is kept"):
             pool.submit(os._exit, 9).result()
-
-
-def test_ranks_run_one_job_after_another_also_within_a_programs_own_group(small_tree, tmp_path):
-    script = f"""
-import torch.distributed, cosal_torch as ct
-for out in "abc":
-    if out == "c":
-        torch.distributed.init_process_group("gloo")
-    print(ct.jobs.run({str(small_tree)!r}, {str(tmp_path)!r} + "/" + out, size=32, device="cpu"), flush=True)
-torch.distributed.barrier()
-torch.distributed.destroy_process_group()
-"""
-    (tmp_path / "script.py").write_text(script)
-    finished = launch_ranks(2, tmp_path / "script.py")
-    assert (finished.returncode, finished.stdout.count("5 written")) == (0, 3), finished.stderr
 
 
 @pytest.mark.parametrize("in_trays", [False, True])

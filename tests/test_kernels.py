@@ -159,3 +159,12 @@ def test_without_a_c_compiler_the_plain_versions_are_picked(monkeypatch, tmp_pat
     monkeypatch.setenv("PATH", str(tmp_path))
     script = "import torch; from cosal_torch import ops; print(ops.uses_kernels(torch.device('cuda')))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_words_are_exact_where_onednn_is_held_to_avx2():
+    script = (
+        "import torch; from cosal_torch.ops.words import _products; "
+        "print(int(_products(*torch.full((2, 1, 99, 99), 127, dtype=torch.int8)).min()))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    assert int(printed) == 99 * 127**2

@@ -1,7 +1,9 @@
 """Batches of mixed groups, groups that are too large to hold, and what keeps a GPU fed."""
 
+import json
 import operator
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from cosal_torch.jobs.analyses import FindObject
 from cosal_torch.jobs.options import Staffing
 from cosal_torch.methods import create_method
 from cosal_torch.methods.running import find_in_groups
-from support import WEIGHT_FREE, contents, cosal, cosal_on_ranks, gap, hwc, outputs, pixels
+from support import WEIGHT_FREE, contents, cosal, gap, hwc, launch_ranks, outputs, pixels
 
 
 @pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -96,18 +98,45 @@ def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp
     assert_same_maps(tmp_path / "out", tmp_path / "whole")
 
 
-def test_two_ranks_give_what_one_process_does(large_group, tree, tmp_path):
-    (tree / "kitten/empty.jpg").touch()
-    job = ["run", tmp_path / "big", tree, *large_group[2:], "--export", "coco,yolo", "-o"]
-    finished = cosal_on_ranks(2, *job, tmp_path / "two")
-    assert finished.returncode == cosal_on_ranks(1, *job, tmp_path / "one").returncode == 1
-    assert "275 written, 1 failed" in finished.stderr
-    two, one = outputs(tmp_path / "two"), outputs(tmp_path / "one")
+JOBS_IN_TURN = """
+import json, os, sys, torch.distributed
+from cosal_torch.cli import main
+for command in json.loads(sys.argv[1]):
+    if command[0] == "saliency" and "RANK" in os.environ:  # as in a program that has a process group of its own
+        torch.distributed.init_process_group("gloo")
+    print(f"{command[0]} gave {main([*command, '-o', os.path.join(sys.argv[2], command[0])])}.", flush=True)
+if torch.distributed.is_initialized():
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_ranks_give_what_one_process_does_in_one_job_after_another(large_group, small_tree, tmp_path):
+    (thing,) = ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors", device="cpu").objects
+    for copy in range(7):  # more than one batch on the CPU
+        shutil.copytree(small_tree, tmp_path / f"copies/{copy}")
+    (small_tree / "kitten/empty.jpg").touch()
+    (tmp_path / "jobs.py").write_text(JOBS_IN_TURN)
+    commands = [
+        ["run", tmp_path / "big", small_tree, *large_group[2:], "--export", "coco,yolo"],
+        ["find", thing, tmp_path / "copies", "--device", "cpu", "--export", "coco"],
+        ["saliency", small_tree / "cup", "--device", "cpu"],
+    ]
+    for count, out in (2, "two"), (1, "one"):
+        finished = launch_ranks(count, tmp_path / "jobs.py", json.dumps(commands, default=str), tmp_path / out)
+        assert finished.returncode == 0, finished.stderr
+        assert [finished.stdout.count(text) for text in ("run gave 1.", "find gave 0.")] == [1, count]
+        assert [
+            finished.stderr.count(f": {text}") for text in ("275 written, 1 failed", "35 written", "3 written")
+        ] == [1] * 3
+
+    assert contents(tmp_path / "two/find") == contents(tmp_path / "one/find")
+    two, one = outputs(tmp_path / "two/run"), outputs(tmp_path / "one/run")
     assert two.keys() == one.keys()
     for name in (name for name in one if two[name] != one[name]):
         # One process batches the small groups together, and a float's last bit can then round a pixel the other way.
         assert name.startswith("maps/in/")
-        assert abs(pixels(tmp_path / "two" / name).astype(int) - pixels(tmp_path / "one" / name)).sum() <= 3
+        assert abs(pixels(tmp_path / "two/run" / name).astype(int) - pixels(tmp_path / "one/run" / name)).sum() <= 3
 
 
 def test_ranks_share_a_large_group_and_all_learn_from_the_same_images():

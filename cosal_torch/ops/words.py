@@ -1,5 +1,7 @@
 """The plain versions of the kernels on visual words."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,9 +18,18 @@ def _centred(levels: Tensor) -> Tensor:
     return (levels ^ _MIDDLE).view(torch.int8)
 
 
+@cache
+def _has_exact_int8() -> bool:
+    """Without VNNI, oneDNN's sums saturate. It may have been told not to use the CPU's, so this tries it."""
+    if not torch.cpu.get_capabilities().get("avx512_vnni"):
+        return False
+    extreme = torch.full((_LEAST_ROWS, _LEAST_ROWS), _MIDDLE - 1, dtype=torch.int8, device="cpu")
+    return bool((torch._int_mm(extreme, extreme) == _LEAST_ROWS * (_MIDDLE - 1) ** 2).all())
+
+
 def _products(words: Tensor, vectors: Tensor) -> Tensor:
     """(B, K, D) @ (B, D, P), from int8 to int32. A CPU with VNNI does that five times as fast as in float32."""
-    if not (words.is_cpu and torch.backends.mkldnn.enabled and torch.cpu.get_capabilities().get("avx512_vnni")):
+    if not (words.is_cpu and torch.backends.mkldnn.enabled and _has_exact_int8()):
         return (words.float() @ vectors.float()).int()
     products = words.new_empty((*words.shape[:2], vectors.shape[2]), dtype=torch.int32)
     for left, right, out in zip(words, vectors, products):
