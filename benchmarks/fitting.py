@@ -8,7 +8,7 @@ import torch
 
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.functional.image.views import into_view
-from cosal_torch.methods.interface import Groups, Jury
+from cosal_torch.methods.interface import Groups, SupportWeights
 from cosal_torch.methods.stack import Stack
 from folds import FOLDS
 from labelled import PROMPT_KINDS, prompt_from
@@ -36,7 +36,7 @@ def one_group(count, prompted=0):
     groups = Groups.of([count], torch.empty(0))
     votes = 1 - torch.eye(count) + 1e-6
     flags = (torch.arange(count) < prompted)[None] if prompted else None
-    return groups, Jury(groups.group, votes / votes.sum(1, keepdim=True), torch.ones(1, count), flags)
+    return groups, SupportWeights(groups.group, votes / votes.sum(1, keepdim=True), torch.ones(1, count), flags)
 
 
 def in_processes(function, jobs):

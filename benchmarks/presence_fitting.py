@@ -45,19 +45,19 @@ class MixedGroups(Rehearsal):
         """-> the inputs of the presence network for a group, and their labels."""
         members, strangers = self.draw_mixed_group()
         views, chance = members + strangers, self.generator.random()
-        seated, kind, prompted, seeds = len(views), None, 0, None
+        padded, kind, prompted, seeds = len(views), None, 0, None
         if len(members) > 2 and chance < 0.2:
-            seated, kind, prompted = self.draw_prompting(len(members))
-            seated = len(views) if seated == len(members) else seated
+            padded, kind, prompted = self.draw_prompting(len(members))
+            padded = len(views) if padded == len(members) else padded
         elif len(members) > 2 and chance < 0.5:  # a fitted object, with the rest found later
-            seated = self.generator.randint(2, len(members) - 1)
-            seeds = truths_of(views[:seated], coarse=True) if chance < 0.35 else None
-        images, knowledge, jury = self.learn_from_first(views, seated, ROUNDS, kind, prompted, True, seeds)
+            padded = self.generator.randint(2, len(members) - 1)
+            seeds = truths_of(views[:padded], coarse=True) if chance < 0.35 else None
+        images, knowledge, support = self.learn_from_first(views, padded, ROUNDS, kind, prompted, True, seeds)
         is_means_only = seeds is not None and chance < 0.27
         knowledge = means_only(knowledge) if is_means_only else knowledge
-        cues = presence_cues(images, grow(self.head, images, knowledge, jury), knowledge, jury)
-        typical = knowledge.typical if is_means_only else typical_cues(cues[None, :seated], knowledge, jury)
-        inputs = presence_inputs(cues, knowledge._replace(typical=typical), jury)
+        cues = presence_cues(images, grow(self.head, images, knowledge, support), knowledge, support)
+        typical = knowledge.typical if is_means_only else typical_cues(cues[None, :padded], knowledge, support)
+        inputs = presence_inputs(cues, knowledge._replace(typical=typical), support)
         return inputs[prompted:].float(), (torch.arange(len(views)) < len(members)).float()[prompted:]
 
 

@@ -7,7 +7,7 @@ from fitting import FITS
 from score_groups import following, group_sets, nothing_shared, refinement, strangers
 from score_guidance import discovery, prompts
 from score_papers import cut_quality, paper_variants, single_images, table_ii
-from score_robustness import awkward, spoilt_icoseg
+from score_robustness import awkward, corrupted_icoseg
 from scoring import CrossValidated
 from tables import print_table
 
@@ -17,7 +17,7 @@ METHODS_OF = {
     strangers: FITTED,
     nothing_shared: ("semantic",),
     following: ALL,
-    spoilt_icoseg: ("appearance",),
+    corrupted_icoseg: ("appearance",),
     awkward: ALL,
     prompts: FITTED,
     discovery: ("semantic",),

@@ -54,15 +54,15 @@ class Rehearsal:
         )
 
     @torch.no_grad()
-    def learn_from_first(self, views, seated, rounds, kind=None, prompted=0, may_withhold=True, seeds=None):
-        """Learn from the first `seated` views -> the description of all, the knowledge, and the jury of all."""
+    def learn_from_first(self, views, padded, rounds, kind=None, prompted=0, may_withhold=True, seeds=None):
+        """Learn from the first `padded` views -> the description of all, the knowledge, and the support of all."""
         images = self.describe(views, kind, prompted, may_withhold)
-        hints = images.hints and Hints(*(field[:seated] for field in images.hints))
-        exemplars = images._replace(sight=join(views[:seated]), salience=images.salience[:seated], hints=hints)
-        groups, jury = one_group(seated, prompted)
-        knowledge = learn_object(self.head, exemplars, groups, jury, seeds, rounds=rounds)
-        votes = torch.cat([jury.votes, torch.full((len(views) - seated, seated), 1 / seated)])
-        return images, knowledge, jury._replace(group=torch.zeros(len(views), dtype=torch.int64), votes=votes)
+        hints = images.hints and Hints(*(field[:padded] for field in images.hints))
+        exemplars = images._replace(sight=join(views[:padded]), salience=images.salience[:padded], hints=hints)
+        groups, support = one_group(padded, prompted)
+        knowledge = learn_object(self.head, exemplars, groups, support, seeds, rounds=rounds)
+        votes = torch.cat([support.votes, torch.full((len(views) - padded, padded), 1 / padded)])
+        return images, knowledge, support._replace(group=torch.zeros(len(views), dtype=torch.int64), votes=votes)
 
     def draw_prompting(self, count):
         """-> how many of `count` views are exemplars, the kind of prompt, and how many have one."""

@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 
 from collages import collages
+from corruptions import greyed
 from cosal_torch.functional import Regions, describe_regions, region_means
 from cosal_torch.functional.matching.evidence import ColourEvidence
 from cosal_torch.functional.regions.description import Features
@@ -39,7 +40,6 @@ from fitting import FITS, HELD_OUT, in_processes, one_group, viewed
 from folds import fold_of
 from labelled import GROUP_SETS, flips, load_named_groups, strangers
 from scoring import CrossValidated, max_f
-from spoiling import greyed
 
 SIDE = 128
 SET_WEIGHTS = {"imagepair": 1, "icoseg": 2, "msrc": 1, "pascal": 1, "coco": 0.15, "davis": 0.25, "collages": 0.7}
@@ -132,8 +132,10 @@ def judge(method, items, prompt_kind=None, prompted=0):
         marks[prompted:] = 0
         prior = with_marks(prior, marks, regions, method.weights.marks)
     description = AppearanceDescription(None, regions, prior)
-    groups, jury = one_group(len(items), prompted)
-    return description, method.consensus(description, groups.seat(regions.features), jury).among_exemplars(groups)[0]
+    groups, support = one_group(len(items), prompted)
+    return description, method.consensus(description, groups.padded(regions.features), support).among_exemplars(groups)[
+        0
+    ]
 
 
 def map_loss(logits, items, which=0):
@@ -173,8 +175,8 @@ def prompted_losses(sets, method, generator):
 def matches(method, items):
     with torch.no_grad():
         description, logits = judge(method, items)
-    (groups, jury), objects = one_group(len(items)), method.objects(description, logits)
-    return match_objects(objects, Objects(*map(groups.seat, objects)), jury, method.weights.presence)
+    (groups, support), objects = one_group(len(items)), method.objects(description, logits)
+    return match_objects(objects, Objects(*map(groups.padded, objects)), support, method.weights.presence)
 
 
 def with_strangers(groups, index, most, generator):

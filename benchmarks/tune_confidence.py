@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from scipy.stats import spearmanr
 
 from cosal_torch.finishing.confidence import WEIGHTS_FILE
-from cosal_torch.functional.masks.soundness import Soundness, soundness
+from cosal_torch.functional.masks.quality_cues import QualityCues, quality_cues
 from cosal_torch.registry import METHODS
 from fitting import FITS
 from folds import FOLDS, fold_of
@@ -24,7 +24,7 @@ def measure(methods, data):
     for set_name in GROUP_SETS:
         for name, group in load_named_groups(data, set_name).items():
             result = methods(name, images_of(group))
-            signs = soundness(result.shapes.masks, result.shapes.guides, result.working.maps, result.presence)
+            signs = quality_cues(result.shapes.masks, result.shapes.guides, result.working.maps, result.presence)
             ious = torch.tensor([iou(mask, example.mask) for mask, example in zip(result.masks(), group)])
             yield signs, ious, torch.full((len(group),), fold_of(name)), result.shapes.masks.any((1, 2))
 
@@ -58,7 +58,7 @@ def fit(methods, data):
             "spearman": round(float(spearmanr(held_out, ious).statistic), 3),
             "mean_error": round((held_out - ious).abs().mean().item(), 3),
         },
-        "weights": Soundness(*(round(weight, 3) for weight in weights.tolist()))._asdict(),
+        "weights": QualityCues(*(round(weight, 3) for weight in weights.tolist()))._asdict(),
         "bias": round(bias, 3),
     }
 

@@ -64,15 +64,15 @@ class Listing(NamedTuple):
 @torch.no_grad()
 @network_precision(CPU)
 def list_group(source, views):
-    patches, (groups, jury) = join(views).patches, one_group(len(views))
+    patches, (groups, support) = join(views).patches, one_group(len(views))
     candidates = find_candidates(
-        patches, Whitening.of(patches.features, group_mix(groups, jury), groups.group), groups, jury
+        patches, Whitening.of(patches.features, group_mix(groups, support), groups.group), groups, support
     )
     marked, truths = (candidates.beliefs > 0.5).float(), truths_of(views, coarse=True)[..., None]
     qualities = (1.3 * (marked * truths).sum(1) / (0.3 * truths.sum(1) + marked.sum(1) + 1e-6)).mean(0)
     beliefs = (candidates.beliefs.float() * 255).byte()
     return Listing(
-        source, views, beliefs, candidates.prototypes.float(), ranking_cues(candidates, groups, jury), qualities
+        source, views, beliefs, candidates.prototypes.float(), ranking_cues(candidates, groups, support), qualities
     )
 
 
@@ -123,11 +123,11 @@ class Trainer(Rehearsal):
             merits, qualities
         )
 
-    def growing_loss(self, source, views, images, knowledge, jury):
-        growth, weights = grow(self.head, images, knowledge, jury), labelled_share(source, views, images.sight)
+    def growing_loss(self, source, views, images, knowledge, support):
+        growth, weights = grow(self.head, images, knowledge, support), labelled_share(source, views, images.sight)
         fine_weights = F.interpolate(weights.unflatten(1, (1, images.sight.patches.side, -1)), scale_factor=FINENESS)
         fine = map_loss(
-            sharpen(self.head, images, growth, knowledge, jury).flatten(1), truths_of(views), fine_weights.flatten(1)
+            sharpen(self.head, images, growth, knowledge, support).flatten(1), truths_of(views), fine_weights.flatten(1)
         )
         return guess_loss(growth.guess, truths_of(views, coarse=True), weights) + 1.5 * fine
 
@@ -137,13 +137,13 @@ class Trainer(Rehearsal):
     @network_precision(CPU)
     def free_loss(self):
         listing = self.draw_listing(FREE_SETS)
-        images, (groups, jury) = self.describe(listing.views), one_group(len(listing.views))
+        images, (groups, support) = self.describe(listing.views), one_group(len(listing.views))
         with torch.no_grad():
             merits = self.head.ranker(listing.cues, listing.prototypes, images.is_default).float()
             merits += 0.15 * torch.randn_like(merits)  # it will do worse on classes that it has not seen
             seeds = best_beliefs(listing.candidates(), merits, groups.group)
-            knowledge = learn_object(self.head, images, groups, jury, seeds, merits.amax(1), self.rounds())
-        return self.growing_loss(listing.source, listing.views, images, knowledge, jury)
+            knowledge = learn_object(self.head, images, groups, support, seeds, merits.amax(1), self.rounds())
+        return self.growing_loss(listing.source, listing.views, images, knowledge, support)
 
     @network_precision(CPU)
     def guided_loss(self):
@@ -157,12 +157,14 @@ class Trainer(Rehearsal):
         if chance < 0.2 + MEANS_ONLY_SHARE:
             source = draw_source(self.sources, SALIENT_SETS, self.generator)
             views = draw_views(source, 3, 7, self.generator)
-            images, knowledge, jury = self.learn_from_first(views, len(views), 0, seeds=truths_of(views, coarse=True))
-            return self.growing_loss(source, views, images, means_only(knowledge), jury)
+            images, knowledge, support = self.learn_from_first(
+                views, len(views), 0, seeds=truths_of(views, coarse=True)
+            )
+            return self.growing_loss(source, views, images, means_only(knowledge), support)
         source = draw_source(self.sources, GUIDED_SETS, self.generator)
         views = draw_views(source, 3, 7, self.generator)
-        seated, kind, prompted = self.draw_prompting(len(views))
-        return self.growing_loss(source, views, *self.learn_from_first(views, seated, self.rounds(), kind, prompted))
+        padded, kind, prompted = self.draw_prompting(len(views))
+        return self.growing_loss(source, views, *self.learn_from_first(views, padded, self.rounds(), kind, prompted))
 
 
 def fit_path(fits, held_out):

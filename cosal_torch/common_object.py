@@ -19,10 +19,10 @@ from cosal_torch.io.object_files import StoredObject, encode_object, read_object
 from cosal_torch.io.originals import hold_group, hold_images
 from cosal_torch.methods import check_options, shared_method
 from cosal_torch.methods.interface import Method
-from cosal_torch.methods.keeping import check_tensors, from_tensors, to_tensors
 from cosal_torch.methods.migration import from_format_1
 from cosal_torch.methods.running import Learnt, find_in_stream
 from cosal_torch.methods.semantic.discovery import discover_objects
+from cosal_torch.methods.serialization import check_tensors, from_tensors, to_tensors
 from cosal_torch.module import shrink_batch
 from cosal_torch.prompt import Prompt
 from cosal_torch.registry import METHODS

@@ -145,14 +145,14 @@ def test_a_stage_that_differs_from_the_reference_is_not_timed(refusal, monkeypat
 
 
 def test_wrong_kernels_are_all_named_before_anything_is_timed(refusal, monkeypatch):
-    def spoilt(call):
+    def corrupted(call):
         outputs = call.operator(*call.arguments)
         if call.name in ("count_words", "relax_cut"):
             outputs.view(-1)[0] = torch.nan if outputs.is_floating_point() else -1
         return outputs
 
     monkeypatch.setattr(ops, "uses_kernels", lambda device: True)
-    monkeypatch.setattr(KernelCall, "run", spoilt)
+    monkeypatch.setattr(KernelCall, "run", corrupted)
     message = refusal()
     assert {name for name in ops.PLAIN_VERSIONS if name in message} == {"count_words", "relax_cut"}
 

@@ -62,7 +62,7 @@ def first_name(tensors):
     return min(name for name, tensor in tensors.items() if name.startswith("object") and tensor.ndim > 2)
 
 
-SPOILT_FILES = {
+CORRUPTED_FILES = {
     "format version 3.*upgrade": lambda header, tensors: header.update(format_version=3),
     "no format version": lambda header, tensors: header.pop("format_version"),
     "lacks its method": lambda header, tensors: header.pop("settings"),
@@ -74,12 +74,12 @@ SPOILT_FILES = {
 }
 
 
-@pytest.mark.parametrize("cause", SPOILT_FILES)
+@pytest.mark.parametrize("cause", CORRUPTED_FILES)
 def test_a_damaged_or_later_file_is_refused_with_the_cause(saved, cause):
     with safetensors.safe_open(saved, "pt") as file:
         ((key, text),) = file.metadata().items()
     header, tensors = json.loads(text), safetensors.torch.load(saved.read_bytes())
-    SPOILT_FILES[cause](header, tensors)
+    CORRUPTED_FILES[cause](header, tensors)
     safetensors.torch.save_file(tensors, saved, {key: json.dumps(header)})
     with pytest.raises(ValueError, match=cause):
         ct.CommonObject.load(saved)

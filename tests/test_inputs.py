@@ -277,7 +277,7 @@ def test_file_names_stay_text(tree, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("corrupt", "cause"),
     [
         (lambda images: images * 255, "divide 0..255"),
         (lambda images: (images - 0.45) / 0.22, "normalisation"),
@@ -286,8 +286,8 @@ def test_file_names_stay_text(tree, tmp_path):
         (lambda images: (images * 255).long(), "uint8"),
     ],
 )
-def test_wrong_tensors_get_an_error_that_names_the_cause(working, spoil, cause):
-    images, fitted = spoil(working / 255), ct.fit(working[:2])
+def test_wrong_tensors_get_an_error_that_names_the_cause(working, corrupt, cause):
+    images, fitted = corrupt(working / 255), ct.fit(working[:2])
     mix = ct.transforms.SaliencyMix(5)
     calls = [ct.cosaliency, ct.saliency, fitted, fitted.find, lambda batch: ct.CoSaliency()(batch[None])]
     calls += [lambda batch: ct.transforms.SalientCrop()(batch[0]), lambda batch: mix(batch, torch.arange(5))]

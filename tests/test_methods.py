@@ -8,7 +8,7 @@ import cosal_torch as ct
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
 from cosal_torch.methods.exemplars import content_keys
-from cosal_torch.reference.groups import jury
+from cosal_torch.reference.groups import support_weights
 from cosal_torch.reference.views import View
 from cosal_torch.runtime.chunks import in_chunks
 from support import WEIGHT_FREE, gap, hwc, iou
@@ -41,7 +41,7 @@ def test_agrees_with_the_reference(photos, device, method, count, options):
 def test_presence_agrees_with_the_reference(working, method):
     group = working[1:4][content_keys(working[1:4]).argsort()]
     views = [View(hwc(image)) for image in group]
-    _, expected = getattr(ct.reference, method).find([view.shown for view in views], *jury(views, 3))
+    _, expected = getattr(ct.reference, method).find([view.shown for view in views], *support_weights(views, 3))
     np.testing.assert_allclose(ct.CoSaliency(method)(group[None]).presence[0], expected, atol=EXACT)
 
 

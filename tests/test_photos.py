@@ -6,12 +6,12 @@ import torch
 from PIL import Image, ImageDraw
 
 import cosal_torch as ct
+from corruptions import FRAMES, burst, darkened, greyed, on_backdrop
 from cosal_torch.functional.image.frames import frame_depths
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
 from cosal_torch.reference.views import View
 from labelled import Example
-from spoiling import FRAMES, burst, darkened, greyed, on_backdrop
 from support import WEIGHT_FREE, gap, hwc, iou
 
 
@@ -52,13 +52,13 @@ def test_a_box_on_a_plain_backdrop_is_no_framed_picture(box):
 
 
 def test_views_agree_with_the_reference(cups):
-    spoilt = [frame(cups[0]) for frame in FRAMES.values()]
-    spoilt += [
+    corrupted = [frame(cups[0]) for frame in FRAMES.values()]
+    corrupted += [
         darkened(cups[1]),
         on_backdrop(cups[2], (0, 0)),
         on_backdrop(Example(cups[2].image // 16 + 235, cups[2].mask), (0.2, 0.2)),
     ]
-    for one in spoilt:
+    for one in corrupted:
         image = read_shrunk(one.image, 128)[0][None]
         views, view = ct.functional.choose_views(image)[0], View(hwc(image[0]))
         assert gap(hwc(ct.functional.view_images(image, views)[0]), view.shown) < 0.01
@@ -80,9 +80,9 @@ def test_copies_do_not_vouch_for_each_other_unless_there_is_nothing_else(cups, p
     assert min(ious(list(burst(stranger, 3)))) > 0.9
 
 
-@pytest.mark.parametrize("spoil", [darkened, greyed])
-def test_one_dark_or_grey_photo_keeps_its_mask(cups, spoil):
-    assert ious([*cups[:2], spoil(cups[2])])[2] > 0.85 * ious(cups)[2]
+@pytest.mark.parametrize("corrupt", [darkened, greyed])
+def test_one_dark_or_grey_photo_keeps_its_mask(cups, corrupt):
+    assert ious([*cups[:2], corrupt(cups[2])])[2] > 0.85 * ious(cups)[2]
 
 
 @pytest.mark.parametrize("margins", [(0, 0), (0, 2)], ids=["trimmed", "strip"])

@@ -90,7 +90,7 @@ def _paper_stages(method: Paper, images: Tensor) -> Iterator[Stage]:
     inputs = images, codebooks[-1][groups.group], described.pyramid.labels
     yield _per_image(f"word_histograms {side}x{side}", count_words, reference_counts, *inputs)
 
-    levels = method.graph_levels(groups.seat(method.count_words(described, codebooks, groups.group).nodes))[-1]
+    levels = method.graph_levels(groups.padded(method.count_words(described, codebooks, groups.group).nodes))[-1]
     first_levels = [_arrays(level)[0] for level in levels]
     build_graph = partial(functional.multilayer_graph, levels, method.theta)
     yield Stage("multilayer_graph", build_graph, lambda: [reference.paper.multilayer_graph(first_levels, method.theta)])

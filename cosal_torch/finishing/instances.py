@@ -46,19 +46,19 @@ class Instances(NamedTuple):
         return {name: tensor.to(device) for name, tensor in detections.items()}
 
 
-def _owners_at_full_size(owners: Tensor, mask: Tensor) -> Tensor:
+def _instance_ids_at_full_size(instance_ids: Tensor, mask: Tensor) -> Tensor:
     for _ in range(_EDGE_SHIFT):
-        owners = torch.where(owners > 0, owners, dilate(owners))
-    return F.interpolate(owners[None, None], mask.shape, mode="nearest-exact")[0, 0].clamp_(min=1) * mask
+        instance_ids = torch.where(instance_ids > 0, instance_ids, dilate(instance_ids))
+    return F.interpolate(instance_ids[None, None], mask.shape, mode="nearest-exact")[0, 0].clamp_(min=1) * mask
 
 
-def find_instances(mask: Tensor, saliency: Tensor, presence: float, owners: Tensor | None) -> Instances:
-    """An (H, W) mask's 8-connected pieces, or with a refiner's (s, s) `owners`, its share of each of those.
+def find_instances(mask: Tensor, saliency: Tensor, presence: float, instance_ids: Tensor | None) -> Instances:
+    """An (H, W) mask's 8-connected pieces, or with a refiner's (s, s) `instance_ids`, its share of each of those.
 
     An object's score grows with its (S, S) working map, its size and the image's presence.
     """
-    runs = Runs.of((mask if owners is None else _owners_at_full_size(owners, mask))[None])
-    names = runs.values if owners is not None else (runs.first_runs(across_corners=True) + 1) * runs.values
+    runs = Runs.of((mask if instance_ids is None else _instance_ids_at_full_size(instance_ids, mask))[None])
+    names = runs.values if instance_ids is not None else (runs.first_runs(across_corners=True) + 1) * runs.values
     numbers = np.unique(np.append(names, 0), return_inverse=True)[1][:-1]
 
     y, x = np.divmod(runs.starts + runs.lengths // 2, mask.shape[1])

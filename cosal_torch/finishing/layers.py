@@ -29,7 +29,7 @@ class Shapes(NamedTuple):
     """(T, s, s) bool."""
     guides: Tensor
     """(T, 3, s, s) uint8: the images at that size."""
-    owners: Tensor | None = None
+    instance_ids: Tensor | None = None
     """(T, s, s) uint8, from a refiner: which object each pixel is on, counted from one."""
 
 

@@ -65,8 +65,8 @@ class Pictures:
         """It needs the layer of masks."""
         if self._instances is None:
             _, maps, presence, shapes, _ = self.sketch
-            owners = None if shapes is None or shapes.owners is None else shapes.owners[0]
-            self._instances = find_instances(self.layers["masks"], maps[0], float(presence), owners)
+            instance_ids = None if shapes is None or shapes.instance_ids is None else shapes.instance_ids[0]
+            self._instances = find_instances(self.layers["masks"], maps[0], float(presence), instance_ids)
         return self._instances
 
 

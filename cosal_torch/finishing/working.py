@@ -75,8 +75,8 @@ class Working:
         beliefs = (
             maps if self.follows_edges else maps.lerp(masks.float(), _MASK_SAY).clamp_(max=_NEARLY_SURE) * (maps > 0)
         )
-        owners, guides = load_refiner(self.refiner, device).refine_all(read, masks, beliefs)
-        return Shapes(owners > 0, guides, owners)
+        instance_ids, guides = load_refiner(self.refiner, device).refine_all(read, masks, beliefs)
+        return Shapes(instance_ids > 0, guides, instance_ids)
 
     @in_float32
     def confidence(self, shapes: Shapes, presence: Tensor) -> Tensor:

@@ -23,13 +23,13 @@ def _priorities(signatures: Tensor, can_vote: Tensor, groups: Groups, order: Ten
     """(T,), for the images in `order`: `count` are chosen at even steps through their group's votes."""
     place = torch.arange(min(max(groups.lengths), _SHORTLIST), device=order.device)
     listed = groups.counts.clamp(max=_SHORTLIST)[:, None]
-    seats = groups.starts[:, None] + place % listed * groups.counts[:, None] // listed
-    shares = vote_shares(signatures[order[seats]], can_vote[order[seats]] & (place < listed))
+    slots = groups.starts[:, None] + place % listed * groups.counts[:, None] // listed
+    shares = vote_shares(signatures[order[slots]], can_vote[order[slots]] & (place < listed))
     shares = (shares * _WHOLE_VOTE).round().long()
     before, total = shares.cumsum(1) - shares, shares.sum(1, keepdim=True).clamp(min=1)
     is_chosen = (before * count + total // 2) % total < shares * count
     listed_priorities = torch.where(is_chosen, _CHOSEN, _SHORTLISTED).flatten()
-    return torch.full_like(order, _OTHER).scatter_reduce_(0, seats.flatten(), listed_priorities, "amin")
+    return torch.full_like(order, _OTHER).scatter_reduce_(0, slots.flatten(), listed_priorities, "amin")
 
 
 def exemplars_first(

@@ -1,7 +1,7 @@
 """What every co-saliency method is: it describes images, learns from each group's exemplars, and finds in any image.
 
 Images come in one flat stack of T, however they are grouped. What is learnt has a row for each of G groups, in which
-each of K seats holds one exemplar or is empty.
+each of K slots holds one exemplar or is empty.
 """
 
 from abc import ABC, abstractmethod
@@ -52,17 +52,17 @@ class Groups(NamedTuple):
     """(G,)."""
     group: Tensor
     """(T,): each image's."""
-    seats: Tensor | None
-    """(G, K): the image in each seat, unless the groups are all of one length."""
+    slots: Tensor | None
+    """(G, K): the image in each slot, unless the groups are all of one length."""
 
     @staticmethod
     def of(lengths: Sequence[int], like: Tensor) -> "Groups":
         counts = upload(lengths, like)
         group = torch.repeat_interleave(counts, output_size=sum(lengths))
-        starts, seats = counts.cumsum(0) - counts, None
+        starts, slots = counts.cumsum(0) - counts, None
         if 0 < min(lengths) < max(lengths):
-            seats = starts[:, None] + torch.arange(max(lengths), device=like.device) % counts[:, None]
-        return Groups(lengths, counts, starts, group, seats)
+            slots = starts[:, None] + torch.arange(max(lengths), device=like.device) % counts[:, None]
+        return Groups(lengths, counts, starts, group, slots)
 
     def places(self) -> Tensor:
         """(T,): each image's place in its group."""
@@ -72,12 +72,12 @@ class Groups(NamedTuple):
         """(G, K) bool."""
         return torch.arange(max(self.lengths), device=self.counts.device) < self.counts[:, None]
 
-    def seat(self, flat: Tensor) -> Tensor:
-        """(T, ...) -> (G, K, ...). Empty seats repeat the group's images."""
-        return flat.unflatten(0, (len(self.lengths), -1)) if self.seats is None else flat[self.seats]
+    def padded(self, flat: Tensor) -> Tensor:
+        """(T, ...) -> (G, K, ...). Empty slots repeat the group's images."""
+        return flat.unflatten(0, (len(self.lengths), -1)) if self.slots is None else flat[self.slots]
 
 
-class Jury(NamedTuple):
+class SupportWeights(NamedTuple):
     """Which exemplars judge each of T images."""
 
     group: Tensor
@@ -85,7 +85,7 @@ class Jury(NamedTuple):
     votes: Tensor
     """(T, K), summing to one. Neither the image nor its near-copies have a say, unless nothing else has."""
     shares: Tensor
-    """(G, K): one for each photo, split among its near-copies. Zero for empty seats and blank images."""
+    """(G, K): one for each photo, split among its near-copies. Zero for empty slots and blank images."""
     prompted: Tensor | None
     """(G, K) bool, if the groups have prompts."""
 
@@ -129,9 +129,9 @@ class Method(nn.Module, ABC, Generic[Description, Knowledge]):
         """See each of (T, 3, S, S) uint8 images alone. The first axis of every tensor in the description is T."""
 
     @abstractmethod
-    def learn(self, exemplars: Description, groups: Groups, jury: Jury) -> tuple[Knowledge, Findings]:
+    def learn(self, exemplars: Description, groups: Groups, support: SupportWeights) -> tuple[Knowledge, Findings]:
         """Learn each group's object. The findings are those that `find` would give for the exemplars."""
 
     @abstractmethod
-    def find(self, images: Description, knowledge: Knowledge, jury: Jury) -> Findings:
+    def find(self, images: Description, knowledge: Knowledge, support: SupportWeights) -> Findings:
         """Find in each image the object of its group."""

@@ -12,10 +12,10 @@ from cosal_torch.functional.matching.palettes import colour_bins, palettes
 from cosal_torch.functional.regions.description import LAB_UNIT
 from cosal_torch.methods.appearance.method import Appearance, AppearanceKnowledge
 from cosal_torch.methods.appearance.presence import Objects, match_objects, typical_match
-from cosal_torch.methods.interface import Jury, Method
-from cosal_torch.methods.roll import Roll
+from cosal_torch.methods.interface import Method, SupportWeights
 from cosal_torch.methods.running import Learnt
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge, from_means
+from cosal_torch.methods.support import SupportSet
 
 _PIXEL_SPREAD = (8.0, 3.0, 3.0)  # how far, in Lab, a region's pixels typically lie from its mean
 
@@ -23,12 +23,12 @@ _PIXEL_SPREAD = (8.0, 3.0, 3.0)  # how far, in Lab, a region's pixels typically 
 def _appearance(method: Appearance, stored: Mapping[str, Tensor], shares: Tensor) -> AppearanceKnowledge:
     """Objects are matched on other scales now, so what was derived from those is worked out again."""
     objects = Objects.of(stored["features"][0], stored["beliefs_final"][0, :, 0], method.weights.presence)
-    seated = Objects(*(field[None] for field in objects))
+    padded = Objects(*(field[None] for field in objects))
     votes = F.normalize(shares * (1 - torch.eye(shares.shape[1])), p=1, dim=1)
-    jury = Jury(torch.zeros(shares.shape[1], dtype=torch.int64), votes, shares, None)
-    typical = typical_match(match_objects(objects, seated, jury, method.weights.presence)[None], jury)
+    support = SupportWeights(torch.zeros(shares.shape[1], dtype=torch.int64), votes, shares, None)
+    typical = typical_match(match_objects(objects, padded, support, method.weights.presence)[None], support)
     beliefs = torch.stack([stored["beliefs_0"], stored["beliefs_1"]], 2)
-    return AppearanceKnowledge(seated.features, beliefs, seated.shares, seated.overlaps, typical)
+    return AppearanceKnowledge(padded.features, beliefs, padded.shares, padded.overlaps, typical)
 
 
 def _semantic(stored: Mapping[str, Tensor]) -> SemanticKnowledge:
@@ -44,5 +44,7 @@ def _semantic(stored: Mapping[str, Tensor]) -> SemanticKnowledge:
 def from_format_1(method: Method, stored: Mapping[str, Tensor]) -> Learnt:
     """It has no thumbnails, so no image is known for a copy of an exemplar."""
     shares = stored["usable"]
-    roll = Roll(torch.zeros(*shares.shape, 3 * THUMBNAIL**2), shares, None)
-    return Learnt(roll, _appearance(method, stored, shares) if isinstance(method, Appearance) else _semantic(stored))
+    support_set = SupportSet(torch.zeros(*shares.shape, 3 * THUMBNAIL**2), shares, None)
+    return Learnt(
+        support_set, _appearance(method, stored, shares) if isinstance(method, Appearance) else _semantic(stored)
+    )

@@ -15,7 +15,7 @@ from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
 from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means, region_sums
 from cosal_torch.functional.saliency.composite_indicator import csi_fuse
 from cosal_torch.functional.saliency.single_image import single_image_maps, sism
-from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
+from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
 from cosal_torch.runtime.checks import check_choice, check_number, check_weights
 
 SAMPLES_PER_WORD = 10
@@ -120,20 +120,22 @@ class Paper(Method[PaperDescription, PaperKnowledge]):
         vocabularies = [colour_vectors(images, lab), *[images] * len(self.patch_sizes)]
         return PaperDescription(vocabularies, pyramid, labels, stretch(single, _FLAT, dims=(1,)))
 
-    def learn(self, exemplars: PaperDescription, groups: Groups, jury: Jury) -> tuple[PaperKnowledge, Findings]:
+    def learn(
+        self, exemplars: PaperDescription, groups: Groups, support: SupportWeights
+    ) -> tuple[PaperKnowledge, Findings]:
         codebooks = self.fit_codebooks(exemplars, groups)
         histograms = self.count_words(exemplars, codebooks, groups.group)
-        knowledge = PaperKnowledge(codebooks, Histograms(*map(groups.seat, histograms)))
+        knowledge = PaperKnowledge(codebooks, Histograms(*map(groups.padded, histograms)))
         if max(groups.lengths) == 2:  # one graph serves both images of a pair
             matches = self._match(knowledge.exemplars.nodes).flatten(0, 1)
         else:
-            votes = jury.votes.scatter(1, groups.places()[:, None], 0)  # even among copies, none is its own partner
-            matches = self._match_partners(histograms, knowledge, jury._replace(votes=votes))
+            votes = support.votes.scatter(1, groups.places()[:, None], 0)  # even among copies, none is its own partner
+            matches = self._match_partners(histograms, knowledge, support._replace(votes=votes))
         return knowledge, self._combine(exemplars, matches)
 
-    def find(self, images: PaperDescription, knowledge: PaperKnowledge, jury: Jury) -> Findings:
-        histograms = self.count_words(images, knowledge.codebooks, jury.group)
-        return self._combine(images, self._match_partners(histograms, knowledge, jury))
+    def find(self, images: PaperDescription, knowledge: PaperKnowledge, support: SupportWeights) -> Findings:
+        histograms = self.count_words(images, knowledge.codebooks, support.group)
+        return self._combine(images, self._match_partners(histograms, knowledge, support))
 
     def count_words(self, images: PaperDescription, codebooks: list[Tensor], group: Tensor) -> Histograms:
         pyramid = images.pyramid
@@ -175,17 +177,17 @@ class Paper(Method[PaperDescription, PaperKnowledge]):
         scores = (layered_simrank(graph, 2 * self.levels[0], self.decay, self.iterations) for graph in graphs)
         return torch.stack([best_matches(one) for one in scores], 2)
 
-    def _match_partners(self, images: Histograms, knowledge: PaperKnowledge, jury: Jury) -> Tensor:
+    def _match_partners(self, images: Histograms, knowledge: PaperKnowledge, support: SupportWeights) -> Tensor:
         """-> (T, 2, R), averaged over the exemplars with a vote whose salient colours are most like each image's."""
-        likeness = (knowledge.exemplars.salient_colours[jury.group] @ images.salient_colours[..., None])[..., 0]
-        has_vote = jury.votes > _LEAST_VOTE * jury.votes.amax(1, keepdim=True)
+        likeness = (knowledge.exemplars.salient_colours[support.group] @ images.salient_colours[..., None])[..., 0]
+        has_vote = support.votes > _LEAST_VOTE * support.votes.amax(1, keepdim=True)
         count = min(self.partners, likeness.shape[1] - 1)
         partners = (likeness + 2 * has_vote).argsort(dim=1, descending=True, stable=True)[:, :count]
         matches = [
-            self._match(torch.stack([images.nodes, knowledge.exemplars.nodes[jury.group, partner]], 1))[:, 0]
+            self._match(torch.stack([images.nodes, knowledge.exemplars.nodes[support.group, partner]], 1))[:, 0]
             for partner in partners.unbind(1)
         ]
-        weights = F.normalize((jury.votes * has_vote).gather(1, partners), p=1, dim=1)
+        weights = F.normalize((support.votes * has_vote).gather(1, partners), p=1, dim=1)
         return (torch.stack(matches, 1) * weights[..., None, None]).sum(1)
 
     def _combine(self, images: PaperDescription, matches: Tensor) -> Findings:

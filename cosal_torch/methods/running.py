@@ -13,31 +13,31 @@ from torch import Tensor
 
 from cosal_torch.methods.exemplars import exemplars_first
 from cosal_torch.methods.interface import Findings, Groups, Method
-from cosal_torch.methods.roll import Roll
 from cosal_torch.methods.stack import Marks, Seen, Stack
+from cosal_torch.methods.support import SupportSet
 from cosal_torch.runtime.chunks import chunk_budget, each_chunk
 
 
 class Learnt(NamedTuple):
-    roll: Roll
+    support_set: SupportSet
     knowledge: Any
     """Of the method's own type."""
 
 
 def learn(method: Method, exemplars: Seen, lengths: Sequence[int], **options: Any) -> tuple[Learnt, Findings]:
     groups = Groups.of(lengths, exemplars.stack.images)
-    roll = Roll.of(exemplars.stack, groups)
+    support_set = SupportSet.of(exemplars.stack, groups)
     knowledge, findings = method.learn(
-        exemplars.description, groups, roll.jury(exemplars.stack, groups.group), **options
+        exemplars.description, groups, support_set.weights_for(exemplars.stack, groups.group), **options
     )
-    return Learnt(roll, knowledge), exemplars.stack.settle(findings, roll.is_shared()[groups.group])
+    return Learnt(support_set, knowledge), exemplars.stack.settle(findings, support_set.is_shared()[groups.group])
 
 
 def find(method: Method, images: Seen, learnt: Learnt, group: Tensor | None = None) -> Findings:
     """`group` is each image's, where several groups were learnt."""
     group = torch.zeros_like(images.stack.keys) if group is None else group
-    findings = method.find(images.description, learnt.knowledge, learnt.roll.jury(images.stack, group))
-    return images.stack.settle(findings, learnt.roll.is_shared()[group])
+    findings = method.find(images.description, learnt.knowledge, learnt.support_set.weights_for(images.stack, group))
+    return images.stack.settle(findings, learnt.support_set.is_shared()[group])
 
 
 def _blank_findings(images: Tensor) -> Findings:
@@ -103,17 +103,17 @@ def find_in_groups(
         return findings
     stack = Stack.of(images, device, marks)
     order = _order(stack, lengths, method.exemplars)
-    seated = [min(length, method.exemplars) for length in lengths]
-    unseated = [length - count for length, count in zip(lengths, seated)]
-    exemplar_bounds = [0, *accumulate(seated)]
-    other_bounds = [exemplar_bounds[-1] + bound for bound in [0, *accumulate(unseated)]]
+    support_counts = [min(length, method.exemplars) for length in lengths]
+    query_counts = [length - count for length, count in zip(lengths, support_counts)]
+    exemplar_bounds = [0, *accumulate(support_counts)]
+    other_bounds = [exemplar_bounds[-1] + bound for bound in [0, *accumulate(query_counts)]]
 
     def run_together(span: slice, exemplars: Tensor, others: Tensor) -> None:
         seen = Seen.by(method, stack.take(torch.cat([exemplars, others]), device))
-        learnt, found = learn(method, seen.rows(slice(len(exemplars))), seated[span])
+        learnt, found = learn(method, seen.rows(slice(len(exemplars))), support_counts[span])
         _record(findings, exemplars, found)
         if len(others):
-            group = Groups.of(unseated[span], seen.stack.images).group
+            group = Groups.of(query_counts[span], seen.stack.images).group
             _record(findings, others, find(method, seen.rows(slice(len(exemplars), None)), learnt, group))
 
     def run_streamed(exemplars: Tensor, others: Tensor) -> None:

@@ -22,7 +22,7 @@ def vote_shares(views: list[View]) -> ndarray:
     return can_vote / np.maximum(sameness(views, views) @ can_vote, 1)
 
 
-def jury(views: list[View], exemplars: int) -> tuple[ndarray, ndarray]:
+def support_weights(views: list[View], exemplars: int) -> tuple[ndarray, ndarray]:
     """-> the (N, K) votes of the first K on each image, and their (K,) shares."""
     shares = vote_shares(views[:exemplars])
     votes = shares * (1 - sameness(views, views[:exemplars]) + 1e-6)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from cosal_torch.reference import appearance, csi, paper, single_image
-from cosal_torch.reference.groups import exemplars_first, jury
+from cosal_torch.reference.groups import exemplars_first, support_weights
 from cosal_torch.reference.image import resize, resize_image
 from cosal_torch.reference.views import View
 
@@ -46,7 +46,7 @@ def cosaliency(
     views = [View(image) for image in shrunk]
     order = exemplars_first(shrunk, views, exemplars)
     views = [views[index] for index in order]
-    votes, shares = jury(views, exemplars)
+    votes, shares = support_weights(views, exemplars)
     maps, _ = _METHODS[method]([view.shown for view in views], votes, shares, **options)
     maps = [view.undo(one) * (np.count_nonzero(shares) > 1) for view, one in zip(views, maps)]
     return [resize(maps[place], image.shape[:2]).clip(0, 1) for place, image in zip(order.argsort(), images)]

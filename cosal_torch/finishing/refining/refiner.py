@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cosal_torch.finishing.refining.fusion import Evidence, Fusion
-from cosal_torch.finishing.refining.owners import find_owners
+from cosal_torch.finishing.refining.instance_ids import find_instance_ids
 from cosal_torch.finishing.refining.proposals import Proposals, propose
 from cosal_torch.finishing.refining.sam import BOTTOM_RIGHT, NEGATIVE, OUTLINE_SIDE, POSITIVE, SIDE, TOP_LEFT, Sam
 from cosal_torch.functional.image.filters import resize
@@ -68,16 +68,16 @@ class Refiner:
         after = clean_masks(support > 0.5, support, guides)
         # An absent object stays absent, and one that was found is not lost.
         is_redrawn = before.any((1, 2), keepdim=True) & after.any((1, 2), keepdim=True)
-        return find_owners(proposals, after.where(is_redrawn, before)), guides
+        return find_instance_ids(proposals, after.where(is_redrawn, before)), guides
 
     def refine_all(self, read: Callable[[slice], Tensor], masks: Tensor, beliefs: Tensor) -> tuple[Tensor, Tensor]:
         """`refine` in chunks, of the images that `read` gives at `SIDE`. The results are where the masks are."""
-        owners = masks.new_empty((len(masks), REFINED_SIDE, REFINED_SIDE), dtype=torch.uint8)
-        guides = owners.new_empty(len(masks), 3, REFINED_SIDE, REFINED_SIDE)
+        instance_ids = masks.new_empty((len(masks), REFINED_SIDE, REFINED_SIDE), dtype=torch.uint8)
+        guides = instance_ids.new_empty(len(masks), 3, REFINED_SIDE, REFINED_SIDE)
 
         def work(span: slice) -> tuple[Tensor, Tensor]:
             return self.refine(*(part.to(self.device) for part in (read(span), masks[span], beliefs[span])))
 
-        for span, (chunk_owners, chunk_guides) in each_chunk(work, [pixel_cost(SIDE, SIDE)] * len(masks), self.device):
-            owners[span], guides[span] = chunk_owners, chunk_guides
-        return owners, guides
+        for span, (chunk_ids, chunk_guides) in each_chunk(work, [pixel_cost(SIDE, SIDE)] * len(masks), self.device):
+            instance_ids[span], guides[span] = chunk_ids, chunk_guides
+        return instance_ids, guides

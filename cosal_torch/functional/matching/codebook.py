@@ -20,10 +20,10 @@ def _patch_places(channels: int, height: int, width: int, side: int, count: int)
     return (torch.arange(channels)[:, None, None] * (height * width) + pixels[:, None]).flatten(1)
 
 
-def patches_from(images: Tensor, owners: Tensor, side: int) -> Tensor:
-    """(T, C, H, W) -> (B, count, C * side * side), from fixed places in the images that (B, count) `owners` name."""
-    places = constant(_patch_places, images, *images.shape[1:], side, owners.shape[1])
-    places = torch.add(places, owners[..., None], alpha=images.shape[1:].numel())
+def patches_from(images: Tensor, sources: Tensor, side: int) -> Tensor:
+    """(T, C, H, W) -> (B, count, C * side * side), from fixed places in the images that (B, count) `sources` name."""
+    places = constant(_patch_places, images, *images.shape[1:], side, sources.shape[1])
+    places = torch.add(places, sources[..., None], alpha=images.shape[1:].numel())
     return images.flatten().index_select(0, places.flatten()).view(places.shape)
 
 

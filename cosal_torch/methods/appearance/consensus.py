@@ -7,7 +7,7 @@ from cosal_torch.functional.matching.evidence import Comparison, Sides, belief_w
 from cosal_torch.methods.appearance.looks import likeness_across, likeness_within
 from cosal_torch.methods.appearance.prior import Prior
 from cosal_torch.methods.appearance.weights import ConsensusWeights, RoundWeights, as_vector
-from cosal_torch.methods.interface import Groups, Jury
+from cosal_torch.methods.interface import Groups, SupportWeights
 
 _LEAST_SIZE = 1e-3
 
@@ -21,19 +21,19 @@ class Consensus:
         area: Tensor,
         prior: Prior,
         exemplar_features: Tensor,
-        jury: Jury,
+        support: SupportWeights,
         weights: ConsensusWeights,
     ) -> None:
-        self._area, self._prior, self._jury, self._rounds = area, prior, jury, weights.rounds
+        self._area, self._prior, self._jury, self._rounds = area, prior, support, weights.rounds
         self._within = likeness_within(features, weights.scales)
-        self._across = likeness_across(features, exemplar_features[jury.group], weights.scales)
+        self._across = likeness_across(features, exemplar_features[support.group], weights.scales)
 
     def among_exemplars(self, groups: Groups) -> tuple[Tensor, Tensor]:
         """The images are the exemplars -> their (T, R) log odds, and their (G, K, rounds, 2, R) beliefs on the way."""
         logits, published = self._prior.smooth(self._prior.scores), []
         for weights in self._rounds:
             beliefs = belief_weights(logits, self._area)
-            published.append(groups.seat(beliefs))
+            published.append(groups.padded(beliefs))
             logits = self._round(logits, beliefs, published[-1], weights)
         return logits, torch.stack(published, 2)
 

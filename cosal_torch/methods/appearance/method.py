@@ -12,7 +12,7 @@ from cosal_torch.methods.appearance.consensus import Consensus
 from cosal_torch.methods.appearance.presence import Objects, judge_presence, match_objects, typical_match
 from cosal_torch.methods.appearance.prior import Prior, find_prior, with_marks
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
+from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
 
 _CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
 _PROMPTED_CONTRAST = 5.0  # with a prompt, what stays doubtful is more often a rival than the rest of the object
@@ -39,16 +39,16 @@ class AppearanceKnowledge(NamedTuple):
     """(G,): how well the exemplars' objects match each other."""
 
 
-def _raise_contrast(logits: Tensor, jury: Jury) -> Tensor:
-    contrast = _CONTRAST if jury.prompted is None else _PROMPTED_CONTRAST
+def _raise_contrast(logits: Tensor, support: SupportWeights) -> Tensor:
+    contrast = _CONTRAST if support.prompted is None else _PROMPTED_CONTRAST
     return (logits * contrast).clamp(-_SUREST, _SUREST).sigmoid()
 
 
-def _of_prompted(jury: Jury) -> Jury:
+def _of_prompted(support: SupportWeights) -> SupportWeights:
     """Given prompts, only they vote: by colour alone, the other exemplars would drift to whatever is salient."""
-    if jury.prompted is None:
-        return jury
-    return jury._replace(votes=(jury.prompted / jury.prompted.sum(1, keepdim=True))[jury.group])
+    if support.prompted is None:
+        return support
+    return support._replace(votes=(support.prompted / support.prompted.sum(1, keepdim=True))[support.group])
 
 
 class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
@@ -68,37 +68,44 @@ class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
         return AppearanceDescription(labels, regions, prior)
 
     def learn(
-        self, exemplars: AppearanceDescription, groups: Groups, jury: Jury
+        self, exemplars: AppearanceDescription, groups: Groups, support: SupportWeights
     ) -> tuple[AppearanceKnowledge, Findings]:
-        features = groups.seat(exemplars.regions.features)
-        logits, beliefs = self.consensus(exemplars, features, jury).among_exemplars(groups)
+        features = groups.padded(exemplars.regions.features)
+        logits, beliefs = self.consensus(exemplars, features, support).among_exemplars(groups)
         objects = self.objects(exemplars, logits)
-        theirs = Objects(*map(groups.seat, objects))
-        match = match_objects(objects, theirs, jury, self.weights.presence)
-        typical = typical_match(groups.seat(match), jury)
+        theirs = Objects(*map(groups.padded, objects))
+        match = match_objects(objects, theirs, support, self.weights.presence)
+        typical = typical_match(groups.padded(match), support)
         knowledge = AppearanceKnowledge(features, beliefs, theirs.shares, theirs.overlaps, typical)
-        return knowledge, self._findings(exemplars, logits, match, knowledge, jury)
+        return knowledge, self._findings(exemplars, logits, match, knowledge, support)
 
-    def find(self, images: AppearanceDescription, knowledge: AppearanceKnowledge, jury: Jury) -> Findings:
-        logits = self.consensus(images, knowledge.features, jury).against(knowledge.beliefs)
+    def find(self, images: AppearanceDescription, knowledge: AppearanceKnowledge, support: SupportWeights) -> Findings:
+        logits = self.consensus(images, knowledge.features, support).against(knowledge.beliefs)
         theirs = Objects(knowledge.features, knowledge.objects, knowledge.overlaps)
-        match = match_objects(self.objects(images, logits), theirs, jury, self.weights.presence)
-        return self._findings(images, logits, match, knowledge, jury)
+        match = match_objects(self.objects(images, logits), theirs, support, self.weights.presence)
+        return self._findings(images, logits, match, knowledge, support)
 
-    def consensus(self, images: AppearanceDescription, exemplar_features: Tensor, jury: Jury) -> Consensus:
-        weights = self.weights.consensus if jury.prompted is None else self.weights.prompted_consensus
+    def consensus(self, images: AppearanceDescription, exemplar_features: Tensor, support: SupportWeights) -> Consensus:
+        weights = self.weights.consensus if support.prompted is None else self.weights.prompted_consensus
         regions = images.regions
-        return Consensus(regions.features, regions.area, images.prior, exemplar_features, _of_prompted(jury), weights)
+        return Consensus(
+            regions.features, regions.area, images.prior, exemplar_features, _of_prompted(support), weights
+        )
 
     def objects(self, images: AppearanceDescription, logits: Tensor) -> Objects:
         shares = Sides.of(belief_weights(logits, images.regions.area)).object
         return Objects.of(images.regions.features, shares, self.weights.presence)
 
     def _findings(
-        self, images: AppearanceDescription, logits: Tensor, match: Tensor, knowledge: AppearanceKnowledge, jury: Jury
+        self,
+        images: AppearanceDescription,
+        logits: Tensor,
+        match: Tensor,
+        knowledge: AppearanceKnowledge,
+        support: SupportWeights,
     ) -> Findings:
-        presence = judge_presence(match, knowledge.typical_match[jury.group], self.weights.presence)
-        values = _raise_contrast(lift_faint_objects(logits, images.regions.area), jury)
+        presence = judge_presence(match, knowledge.typical_match[support.group], self.weights.presence)
+        values = _raise_contrast(lift_faint_objects(logits, images.regions.area), support)
         return Findings(paint(dim_strangers(values, presence), images.labels), presence)
 
 

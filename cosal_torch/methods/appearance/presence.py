@@ -8,7 +8,7 @@ from torch import Tensor
 from cosal_torch.functional.matching.evidence import object_match
 from cosal_torch.methods.appearance.looks import likeness_across, likeness_within
 from cosal_torch.methods.appearance.weights import PresenceWeights
-from cosal_torch.methods.interface import Jury
+from cosal_torch.methods.interface import SupportWeights
 
 _CLOSEST_TYPICAL = 0.45  # a closer match than this among the exemplars is luck, and no reason to demand as much
 _CHANCE_MATCH = 0.15  # about what unrelated objects of like colours reach
@@ -31,16 +31,16 @@ class Objects(NamedTuple):
         return Objects(features, shares, (densities[:, 0] * shares).sum(1))
 
 
-def match_objects(own: Objects, exemplars: Objects, jury: Jury, weights: PresenceWeights) -> Tensor:
+def match_objects(own: Objects, exemplars: Objects, support: SupportWeights, weights: PresenceWeights) -> Tensor:
     """(T,) in [0, 1]: how well each image's object matches those of its group's (G, K) exemplars."""
-    likeness = likeness_across(own.features, exemplars.features[jury.group], weights.scales)
-    theirs = (exemplars.shares[jury.group][:, :, None] @ likeness)[:, :, 0]
-    return (object_match(theirs, own.shares, exemplars.overlaps[jury.group], own.overlaps) * jury.votes).sum(1)
+    likeness = likeness_across(own.features, exemplars.features[support.group], weights.scales)
+    theirs = (exemplars.shares[support.group][:, :, None] @ likeness)[:, :, 0]
+    return (object_match(theirs, own.shares, exemplars.overlaps[support.group], own.overlaps) * support.votes).sum(1)
 
 
-def typical_match(matches: Tensor, jury: Jury) -> Tensor:
+def typical_match(matches: Tensor, support: SupportWeights) -> Tensor:
     """The exemplars' (G, K) matches -> (G,)."""
-    return (matches * jury.shares).sum(1) / jury.shares.sum(1).clamp(min=1)
+    return (matches * support.shares).sum(1) / support.shares.sum(1).clamp(min=1)
 
 
 def judge_presence(match: Tensor, typical: Tensor, weights: PresenceWeights) -> Tensor:

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from cosal_torch.functional.matching.candidates import Whitening
 from cosal_torch.methods.interface import Groups, Method
-from cosal_torch.methods.roll import Roll
 from cosal_torch.methods.running import Learnt, choose_exemplars, find, learn
 from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
 from cosal_torch.methods.semantic.knowledge import mean_features
 from cosal_torch.methods.semantic.method import Semantic
 from cosal_torch.methods.semantic.ranking import group_mix, rank_candidates
 from cosal_torch.methods.stack import Seen
+from cosal_torch.methods.support import SupportSet
 
 POOL = 64
 """The most images that things are discovered in. They are spread over the set."""
@@ -87,9 +87,9 @@ def _candidates(method: Semantic, pool: Seen, members: Tensor, share: float) -> 
     rows = _spread(members, method.exemplars)
     stack, description = pool.rows(rows)
     groups = Groups.of([len(rows)], rows)
-    jury = Roll.of(stack, groups).jury(stack, groups.group)
-    whitening = Whitening.of(description.sight.patches.features, group_mix(groups, jury), groups.group)
-    candidates, merits = rank_candidates(method.head, description, whitening, groups, jury)
+    support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
+    whitening = Whitening.of(description.sight.patches.features, group_mix(groups, support), groups.group)
+    candidates, merits = rank_candidates(method.head, description, whitening, groups, support)
     merits, masks = merits[0].sigmoid(), candidates.beliefs.flatten(0, 1).T > 0.5
     while merits[best := int(merits.argmax())] >= _LEAST_MERIT:
         yield Lead(share * float(merits[best]), rows, candidates.beliefs[..., best])
@@ -147,7 +147,7 @@ def _things(method: Semantic, pool: Seen, shares: Tensor, most_leads: int) -> It
 def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]:
     """At most `count` things that `semantic` finds to recur in (T, 3, S, S) uint8 images, best first."""
     pool = Seen.by(method, choose_exemplars(images, POOL, method.device))
-    shares = Roll.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
+    shares = SupportSet.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
     if not _recurs(shares):
         return []
     return list(islice(_things(cast(Semantic, method), pool, shares, _LEADS_PER_THING * count), count))

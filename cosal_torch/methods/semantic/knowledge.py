@@ -60,16 +60,16 @@ def mean_features(beliefs: Tensor, sight: Sight) -> Tensor:
 def testify(beliefs: Tensor, sight: Sight, whitening: Whitening, groups: Groups) -> Testimony:
     """From the exemplars' (E, P) beliefs."""
     beliefs, membership = to_peak(beliefs), sight.patches.membership
-    objects, backgrounds = map(groups.seat, mean_features(beliefs, sight).unbind(1))
+    objects, backgrounds = map(groups.padded, mean_features(beliefs, sight).unbind(1))
     part_beliefs = (beliefs[:, None] @ membership)[:, 0] / membership.sum(1).clamp(min=1)
     fine = resize(beliefs.unflatten(1, (1, sight.patches.side, -1)), (sight.lab.shape[2], sight.lab.shape[3]))
     return Testimony(
         objects=objects,
         backgrounds=backgrounds,
         directions=whitening.directions(objects),
-        part_beliefs=groups.seat(to_peak(part_beliefs)),
-        palettes=groups.seat(palettes(sight.bins, sides_of(fine.flatten(1)))),
-        areas=groups.seat(beliefs.mean(1)),
+        part_beliefs=groups.padded(to_peak(part_beliefs)),
+        palettes=groups.padded(palettes(sight.bins, sides_of(fine.flatten(1)))),
+        areas=groups.padded(beliefs.mean(1)),
     )
 
 

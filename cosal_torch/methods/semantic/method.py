@@ -11,7 +11,7 @@ from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.methods.appearance import object_prior
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import Findings, Groups, Jury, MapStyle, Method
+from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
 from cosal_torch.methods.semantic.backbone import PATCH, Dino
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight
 from cosal_torch.methods.semantic.growing import Growth, grow, sharpen
@@ -87,29 +87,34 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
         self,
         exemplars: SemanticDescription,
         groups: Groups,
-        jury: Jury,
+        support: SupportWeights,
         seeds: Tensor | None = None,
         rounds: int = ROUNDS,
     ) -> tuple[SemanticKnowledge, Findings]:
-        knowledge = learn_object(self.head, exemplars, groups, jury, seeds, rounds=rounds)
-        growth = grow(self.head, exemplars, knowledge, jury)
-        cues = presence_cues(exemplars, growth, knowledge, jury)
-        knowledge = knowledge._replace(typical=typical_cues(groups.seat(cues), knowledge, jury))
-        return knowledge, self._findings(exemplars, growth, cues, knowledge, jury)
+        knowledge = learn_object(self.head, exemplars, groups, support, seeds, rounds=rounds)
+        growth = grow(self.head, exemplars, knowledge, support)
+        cues = presence_cues(exemplars, growth, knowledge, support)
+        knowledge = knowledge._replace(typical=typical_cues(groups.padded(cues), knowledge, support))
+        return knowledge, self._findings(exemplars, growth, cues, knowledge, support)
 
-    def find(self, images: SemanticDescription, knowledge: SemanticKnowledge, jury: Jury) -> Findings:
+    def find(self, images: SemanticDescription, knowledge: SemanticKnowledge, support: SupportWeights) -> Findings:
         if (depth := images.sight.patches.features.shape[2]) != knowledge.mean.shape[1]:
             fitted = f"the object was fitted with {knowledge.mean.shape[1]}"
             raise ValueError(f"the backbone gives {depth} features, but {fitted}: use the same backbone")
-        growth = grow(self.head, images, knowledge, jury)
-        return self._findings(images, growth, presence_cues(images, growth, knowledge, jury), knowledge, jury)
+        growth = grow(self.head, images, knowledge, support)
+        return self._findings(images, growth, presence_cues(images, growth, knowledge, support), knowledge, support)
 
     def _findings(
-        self, images: SemanticDescription, growth: Growth, cues: Tensor, knowledge: SemanticKnowledge, jury: Jury
+        self,
+        images: SemanticDescription,
+        growth: Growth,
+        cues: Tensor,
+        knowledge: SemanticKnowledge,
+        support: SupportWeights,
     ) -> Findings:
         presence, logits = (
-            judge_presence(self.head, cues, knowledge, jury),
-            sharpen(self.head, images, growth, knowledge, jury),
+            judge_presence(self.head, cues, knowledge, support),
+            sharpen(self.head, images, growth, knowledge, support),
         )
         flat = logits.flatten(1)
         flat = lift_faint_objects(flat, torch.full_like(flat, 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)

@@ -4,26 +4,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.methods.interface import Jury
+from cosal_torch.methods.interface import SupportWeights
 from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
 from cosal_torch.methods.semantic.growing import Growth
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge, match_cue, mean_features
 from cosal_torch.methods.semantic.networks import Head
 
 
-def presence_cues(images: SemanticDescription, growth: Growth, knowledge: SemanticKnowledge, jury: Jury) -> Tensor:
+def presence_cues(
+    images: SemanticDescription, growth: Growth, knowledge: SemanticKnowledge, support: SupportWeights
+) -> Tensor:
     """(T, PRESENCE_CUES), each of the order of one."""
     logits, votes, testimony, sight = growth.guess.logits, growth.votes, knowledge.testimony, images.sight
     beliefs = to_peak(logits.sigmoid())
     weights = F.normalize(beliefs.square() + 1e-6, p=1, dim=1)
     mean, background = mean_features(beliefs, sight).unbind(1)
-    own, theirs = F.normalize(mean, dim=1), F.normalize(testimony.objects[jury.group], dim=2)
+    own, theirs = F.normalize(mean, dim=1), F.normalize(testimony.objects[support.group], dim=2)
     cosines = (theirs * own[:, None]).sum(2)
     match = (cosines * votes).sum(1)
 
-    direction, centre = (votes[:, None] @ testimony.directions[jury.group])[:, 0], knowledge.mean[jury.group]
-    usual = (direction * ((votes[:, None] @ testimony.objects[jury.group])[:, 0] - centre)).sum(1)
-    near_parts = (growth.part_cosines + testimony.part_beliefs[jury.group, None] / 2).amax(3) - 0.5
+    direction, centre = (votes[:, None] @ testimony.directions[support.group])[:, 0], knowledge.mean[support.group]
+    usual = (direction * ((votes[:, None] @ testimony.objects[support.group])[:, 0] - centre)).sum(1)
+    near_parts = (growth.part_cosines + testimony.part_beliefs[support.group, None] / 2).amax(3) - 0.5
     part_matches = (weights[:, None] @ near_parts)[:, 0]
     has_vote = votes > votes.amax(1, keepdim=True) / 10
     salience = images.salience.sigmoid()
@@ -47,19 +49,19 @@ def presence_cues(images: SemanticDescription, growth: Growth, knowledge: Semant
     return torch.stack(cues, 1).float()
 
 
-def typical_cues(seated: Tensor, knowledge: SemanticKnowledge, jury: Jury) -> Tensor:
+def typical_cues(padded: Tensor, knowledge: SemanticKnowledge, support: SupportWeights) -> Tensor:
     """The exemplars' (G, K, PRESENCE_CUES) -> (G, PRESENCE_CUES), with strangers among them counting little."""
-    return (F.normalize(jury.shares * knowledge.trust, p=1, dim=1)[..., None] * seated).sum(1)
+    return (F.normalize(support.shares * knowledge.trust, p=1, dim=1)[..., None] * padded).sum(1)
 
 
-def presence_inputs(cues: Tensor, knowledge: SemanticKnowledge, jury: Jury) -> Tensor:
-    fewest = 2 if jury.prompted is None else 1  # a group of near-copies alone is judged as a pair
-    typical, voters = knowledge.typical[jury.group], jury.shares.sum(1).clamp(min=fewest)[jury.group]
+def presence_inputs(cues: Tensor, knowledge: SemanticKnowledge, support: SupportWeights) -> Tensor:
+    fewest = 2 if support.prompted is None else 1  # a group of near-copies alone is judged as a pair
+    typical, voters = knowledge.typical[support.group], support.shares.sum(1).clamp(min=fewest)[support.group]
     is_guided, is_prompted = (
-        torch.full_like(voters, float(flag)) for flag in (knowledge.rival is None, jury.prompted is not None)
+        torch.full_like(voters, float(flag)) for flag in (knowledge.rival is None, support.prompted is not None)
     )
     return torch.cat([cues, typical, 2 * (cues - typical), torch.stack([3 / voters, is_guided, is_prompted], 1)], 1)
 
 
-def judge_presence(head: Head, cues: Tensor, knowledge: SemanticKnowledge, jury: Jury) -> Tensor:
-    return head.presence(presence_inputs(cues, knowledge, jury)).sigmoid()
+def judge_presence(head: Head, cues: Tensor, knowledge: SemanticKnowledge, support: SupportWeights) -> Tensor:
+    return head.presence(presence_inputs(cues, knowledge, support)).sigmoid()

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from cosal_torch.methods.interface import Method
-from cosal_torch.methods.roll import Roll
 from cosal_torch.methods.running import Learnt
+from cosal_torch.methods.support import SupportSet
 
 _JOINT = "__"  # a buffer's name may hold no dot
 _fields_of = cache(get_type_hints)
@@ -18,7 +18,7 @@ _fields_of = cache(get_type_hints)
 
 def to_tensors(learnt: Learnt) -> dict[str, Tensor]:
     named = {}
-    for prefix, part in ("roll", learnt.roll), ("object", learnt.knowledge):
+    for prefix, part in ("roll", learnt.support_set), ("object", learnt.knowledge):
         for path, tensor in tree_flatten_with_path(part)[0]:
             if tensor is not None:
                 named[prefix + keystr(path).replace(".", _JOINT)] = tensor
@@ -36,7 +36,7 @@ def _rebuilt(prefix: str, kind: Any, tensors: Mapping[str, Tensor]) -> Any:
 
 
 def from_tensors(method: Method, tensors: Mapping[str, Tensor]) -> Learnt:
-    return Learnt(_rebuilt("roll", Roll, tensors), _rebuilt("object", method.knowledge_type, tensors))
+    return Learnt(_rebuilt("roll", SupportSet, tensors), _rebuilt("object", method.knowledge_type, tensors))
 
 
 def check_tensors(method: Method, tensors: Mapping[str, Tensor]) -> None:

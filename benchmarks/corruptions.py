@@ -1,4 +1,4 @@
-"""Spoiling labelled examples as real photos are spoilt: frames, bad exposure, bursts and tight trimming."""
+"""Corrupting labelled examples as real photos are corrupted: frames, bad exposure, bursts and tight trimming."""
 
 import io
 

@@ -14,8 +14,8 @@ Value = TypeVar("Value")
 _SIDE = 128
 
 
-class Soundness(NamedTuple, Generic[Value]):
-    """The signs, in the order that `soundness` stacks them, or a weight for each."""
+class QualityCues(NamedTuple, Generic[Value]):
+    """The signs, in the order that `quality_cues` stacks them, or a weight for each."""
 
     presence: Value
     """Its log odds."""
@@ -39,7 +39,7 @@ def _mean(planes: Tensor) -> Tensor:
     return planes.mean((1, 2))
 
 
-def soundness(masks: Tensor, images: Tensor, maps: Tensor, presence: Tensor) -> Tensor:
+def quality_cues(masks: Tensor, images: Tensor, maps: Tensor, presence: Tensor) -> Tensor:
     """(B, s, s) masks of (B, 3, s, s) uint8 images, with their maps at any size and (B,) presence -> (B, signs)."""
     masks, maps = (resize(planes[:, None].float(), (_SIDE, _SIDE))[:, 0] for planes in (masks, maps))
     images, area = resize_images(images, _SIDE), _mean(masks).clamp(min=1e-4)
@@ -49,7 +49,7 @@ def soundness(masks: Tensor, images: Tensor, maps: Tensor, presence: Tensor) -> 
     outline = (_mean(crossings[0]) + _mean(crossings[1])).clamp(min=1e-5)
     step_on_outline = (_mean(crossings[0] * steps[0]) + _mean(crossings[1] * steps[1])) / outline
     inside, outside = palettes(rgb_bins(images), torch.stack([masks, 1 - masks], 1).flatten(2)).unbind(1)
-    signs = Soundness(
+    signs = QualityCues(
         presence=presence.logit(1e-3),
         doubt=(_mean((maps * (1 - maps)).clamp_(min=0).sqrt_()) / area + 0.01).log(),
         agreement=shared / (area + _mean(maps) - shared),

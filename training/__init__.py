@@ -1,0 +1,1 @@
+"""Training the networks that ship with the package. `training/README.md` has the commands."""
