@@ -20,7 +20,8 @@ METHODS = {
         ),
         can_be_fitted=False,
     ),
-    "semantic": MethodEntry("cosal_torch.methods.semantic:Semantic", ("backbone", "size", "exemplars")),
+    "lite": MethodEntry("cosal_torch.methods.learned:Lite", ("backbone", "size", "exemplars")),
+    "semantic": MethodEntry("cosal_torch.methods.learned:Semantic", ("backbone", "size", "exemplars")),
 }
 SINGLE_IMAGE_METHODS = {
     "prior": "cosal_torch.methods.appearance:object_prior",
@@ -54,9 +55,14 @@ EXPORTS = {"coco": "cosal_torch.outputs.coco", "yolo": "cosal_torch.outputs.yolo
 REFINERS = {"sam": "facebook/sam2.1-hiera-tiny"}
 """Each one's default model."""
 
-DEFAULT_BACKBONE = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+BACKBONES = {
+    "lite": "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    "semantic": "timm/vit_small_patch14_reg4_dinov2.lvd142m",
+}
+DEFAULT_BACKBONE = BACKBONES["semantic"]
 REVISIONS = {
-    DEFAULT_BACKBONE: "c04b5193082a8d5b0c4856c7937384a48136c5de",
+    BACKBONES["lite"]: "331fb803779522b685cf942e15f914fb6741c1eb",
+    BACKBONES["semantic"]: "c04b5193082a8d5b0c4856c7937384a48136c5de",
     REFINERS["sam"]: "de431c4043854a71d8101e17995dfe596bf101a5",
 }
 """The commit of each default model on Hugging Face. Our own weights were fitted to these."""

@@ -120,8 +120,9 @@ class _Run:
 
 
 def _batches(draw: Callable[[np.random.Generator], Any], recipe: Recipe, first_step: int) -> Iterator[Any]:
+    """As they were drawn: small arrays come faster through a pipe than as tensors in shared memory."""
     dataset, steps = _Batches(draw, recipe.seed), count(first_step)
-    return iter(DataLoader(dataset, batch_size=None, sampler=steps, num_workers=recipe.workers))
+    return iter(DataLoader(dataset, None, sampler=steps, num_workers=recipe.workers, collate_fn=lambda batch: batch))
 
 
 def train(

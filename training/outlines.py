@@ -1,20 +1,27 @@
 """Model-labelled masks for photos that come with boxes alone. SAM 2 outlines each box, and some regions besides."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from fast_pytorch_kmeans import KMeans
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_iou, masks_to_boxes
+from tqdm import tqdm
 
 from cosal_torch.finishing.refining.sam import BOTTOM_RIGHT, OUTLINE_SIDE, POSITIVE, SIDE, TOP_LEFT, Sam
 from cosal_torch.io.originals import read_shrunk
+from cosal_torch.models.backbones import Dino
+from cosal_torch.registry import BACKBONES, REFINERS
 
-MOST_OBJECTS = 24
+_MOST_OBJECTS = 24
 _CLICKS = 14
 _LEAST_QUALITY = 0.7
 _REGION_AREAS = (0.012, 0.5)  # shares of the photo
+_REGION_KINDS, _CLUSTERING_SIZE = 300, 168
 _LEAST_NEW = 0.5  # of a region that no smaller one holds
 
 
@@ -58,15 +65,46 @@ def _regions(sam: Sam, embeddings: list[Tensor], boxes: Tensor, random: np.rando
     return torch.stack(kept)[1:]
 
 
-def largest_boxes(boxes_by_class: dict[str, list[list[float]]]) -> list[tuple[str, list[float]]]:
+def _largest_boxes(boxes_by_class: dict[str, list[list[float]]]) -> list[tuple[str, list[float]]]:
     named = [(name, box) for name, boxes in boxes_by_class.items() for box in boxes]
-    return sorted(named, key=lambda pair: (pair[1][0] - pair[1][2]) * (pair[1][3] - pair[1][1]))[:MOST_OBJECTS]
+    return sorted(named, key=lambda pair: (pair[1][0] - pair[1][2]) * (pair[1][3] - pair[1][1]))[:_MOST_OBJECTS]
 
 
 @torch.inference_mode()
-def outline_photo(sam: Sam, photo: Path, boxes: list[list[float]], device: torch.device) -> Image.Image:
+def _outline_photo(sam: Sam, photo: Path, boxes: list[list[float]], device: torch.device) -> Image.Image:
     """Two planes of numbers: the boxes' objects, in their order, and regions."""
     embeddings = sam.embed(read_shrunk(photo, SIDE)[0][None].to(device))
     corners = torch.tensor(boxes, device=device).clamp(0, 1)
     regions = _regions(sam, embeddings, corners, np.random.default_rng(int(photo.stem)))
     return Image.fromarray(torch.stack([_numbered(_objects(sam, embeddings, corners)), _numbered(regions)], 2).numpy())
+
+
+@torch.inference_mode()
+def _region_features(dino: Dino, photo: Path, outlines: Path, device: torch.device) -> Tensor:
+    """(regions, D): the mean feature of each."""
+    features = dino(read_shrunk(photo, _CLUSTERING_SIZE)[0][None].to(device) / 255)[0][0].float().cpu()
+    numbers = torch.from_numpy(np.array(Image.open(outlines))[..., 1])
+    masks = numbers == torch.arange(1, int(numbers.max()) + 1)[:, None, None]
+    weights = F.adaptive_avg_pool2d(masks[:, None].float(), features.shape[1]).flatten(1).square()
+    return F.normalize(weights @ features.flatten(1).T, dim=1)
+
+
+def label_photos(folder: Path, device: torch.device) -> None:
+    """From `images/` and `boxes.json`, write `outlines/` and `classes.json`. Regions that look alike get one class."""
+    boxes = {name: _largest_boxes(one) for name, one in sorted(json.loads((folder / "boxes.json").read_text()).items())}
+    files = {name: (folder / f"images/{name}.jpg", folder / f"outlines/{name}.png") for name in boxes}
+    sam, dino = Sam(REFINERS["sam"], device), Dino(BACKBONES["semantic"], _CLUSTERING_SIZE).to(device)
+    (folder / "outlines").mkdir(exist_ok=True)
+    features = []
+    for name, (photo, outlines) in tqdm(files.items(), "Outlining"):
+        if not outlines.exists():
+            _outline_photo(sam, photo, [box for _, box in boxes[name]], device).save(outlines)
+        features.append(_region_features(dino, photo, outlines, device))
+    every = torch.cat(features)
+    starts = every[torch.linspace(0, len(every) - 1, _REGION_KINDS).long()]
+    kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).split([len(one) for one in features])
+    classes = {
+        name: [[label for label, _ in boxes[name]], [f"region-{kind}" for kind in of_photo.tolist()]]
+        for name, of_photo in zip(boxes, kinds)
+    }
+    (folder / "classes.json").write_text(json.dumps(classes))

@@ -1,0 +1,140 @@
+"""`lite` and `semantic`: one network, with a set of weights for each of two frozen backbones."""
+
+import os
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cosal_torch.functional.image.filters import resize
+from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
+from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
+from cosal_torch.models.cosegmenter import ROUNDS, CoSegmenter, Guess, weights_file
+from cosal_torch.models.memory import Memory
+from cosal_torch.models.patches import Encoding
+from cosal_torch.registry import BACKBONES
+from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.networks import load_network
+from cosal_torch.runtime.precision import network_precision
+
+_SIDES = (8, 48)  # the fewest and the most patches along a side; affinity takes memory as its fourth power
+_DINO_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
+_SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
+
+
+class Learned(Method[Encoding, Memory]):
+    style = MapStyle.SHARP
+    knowledge_type = Memory
+
+    def __init__(self, backbone_name: str | None, size: int, exemplars: int) -> None:
+        super().__init__(size=size, exemplars=exemplars)
+        self.backbone_name = backbone_name
+        self.network = load_network(partial(CoSegmenter, self.name), weights_file(self.name))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"backbone": self.backbone_name}
+
+    def train(self, mode: bool = True) -> "Learned":
+        return super().train(False)
+
+    @abstractmethod
+    def features(self, images: Tensor) -> BackboneFeatures:
+        """Of (T, 3, S, S) images in [0, 1]."""
+
+    def describe(self, images: Tensor, marks: Tensor | None) -> Encoding:
+        weight = self.network.log_ridge
+        if (weight.device, weight.dtype) != (images.device, torch.float32):
+            self._follow(images.device)
+        features = self.features(images / 255)
+        with network_precision(images.device):
+            return self.network.encode(images, features, marks)
+
+    def _follow(self, device: torch.device) -> None:
+        """A backbone may be a bare function, with nothing for its caller to move.
+
+        The weights are stored in half precision, so a caller's `.half()` lost nothing.
+        """
+        self.network.to(device, torch.float32)
+
+    def learn(
+        self,
+        exemplars: Encoding,
+        groups: Groups,
+        support: SupportWeights,
+        choice: Tensor | None = None,
+        rounds: int = ROUNDS,
+    ) -> tuple[Memory, Findings]:
+        with network_precision(exemplars.state.device):
+            lesson = self.network.learn(exemplars, groups, support, choice, rounds)
+        return lesson.memory, self._findings(exemplars, lesson.guesses[-1])
+
+    def find(self, images: Encoding, knowledge: Memory, support: SupportWeights) -> Findings:
+        if (depth := images.patches.embedding.shape[2]) != (fitted := knowledge.scenes.mean.shape[1]):
+            raise ValueError(
+                f"the backbone gives {depth} features, but the object was fitted with {fitted}: use the same backbone"
+            )
+        with network_precision(images.state.device):
+            guess = self.network.find(images, knowledge, support)
+        return self._findings(images, guess)
+
+    def _findings(self, images: Encoding, guess: Guess) -> Findings:
+        with network_precision(images.state.device):
+            logits = self.network.draw(images, guess)
+        flat, presence = logits.flatten(1), guess.presence.sigmoid()
+        flat = lift_faint_objects(flat, torch.full_like(flat[:1], 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)
+        maps = resize(flat.view_as(logits)[:, None], (self.size, self.size)).sigmoid()
+        return Findings(dim_strangers(maps.flatten(1), presence).view_as(maps)[:, 0], presence)
+
+
+class Lite(Learned):
+    """`backbone` is MobileNetV4's name on Hugging Face, or a folder that holds it."""
+
+    name = "lite"
+
+    def __init__(
+        self, *, backbone: str | os.PathLike[str] = BACKBONES["lite"], size: int = 256, exemplars: int = 16
+    ) -> None:
+        if not isinstance(backbone, str | os.PathLike):
+            raise TypeError(f"lite's backbone must be a name or a folder; semantic takes an extractor. Got {backbone!r}")
+        super().__init__(os.fspath(backbone), size, exemplars)
+        self.backbone = MobileNet(os.fspath(backbone), size)
+
+    @property
+    def cost(self) -> int:
+        return max(1, super().cost // 4)
+
+    def features(self, images: Tensor) -> BackboneFeatures:
+        return self.backbone(images)
+
+
+class Semantic(Learned):
+    """`backbone` is a timm DINOv2's name on Hugging Face, a folder that holds one, or a feature extractor."""
+
+    name = "semantic"
+
+    def __init__(
+        self,
+        *,
+        backbone: str | os.PathLike[str] | Extractor | None = BACKBONES["semantic"],
+        size: int = 336,
+        exemplars: int = 16,
+    ) -> None:
+        if backbone is None:
+            raise ValueError(
+                "pass the feature extractor as backbone: one of your own is not saved with a fitted object"
+            )
+        super().__init__(None if callable(backbone) else os.fspath(backbone), size, exemplars)
+        self.backbone: Extractor = backbone if callable(backbone) else Dino(os.fspath(backbone), size)
+        self.side = min(max(round(size / DINO_PATCH), _SIDES[0]), _SIDES[1])
+
+    @property
+    def cost(self) -> int:
+        return max(1, super().cost // 2)
+
+    def features(self, images: Tensor) -> BackboneFeatures:
+        cost = max(self.cost, _DINO_COST_ON_CPU) if images.is_cpu else self.cost
+        planes, attention = in_chunks(partial(extracted, self.backbone, side=self.side), [images], images.device, cost)
+        return BackboneFeatures([planes], attention, isinstance(self.backbone, Dino) and self.backbone.is_default)

@@ -1,0 +1,137 @@
+"""The training photos as two memory-mapped arrays, with an index of their objects. They are built once, in DATA."""
+
+import json
+import pickle
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageFilter
+from scipy import ndimage
+
+from training import drawings
+
+PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
+UNSORTED = "unsorted"
+_LEAST_PIECE = 0.03  # of a salient mask
+
+
+class Thing(NamedTuple):
+    number: int
+    label: str
+    area: float
+    box: tuple[float, float, float, float]
+    """xyxy, in shares of the photo's sides."""
+
+
+class Annotation(NamedTuple):
+    """One map of numbered things on a photo."""
+
+    photo: int
+    labels: int
+    kind: str
+    """`salient`, `objects`, `regions` or a kind of drawing."""
+    things: list[Thing]
+
+    def of_class(self, label: str) -> list[Thing]:
+        return [thing for thing in self.things if thing.label == label]
+
+
+class _Source(NamedTuple):
+    photo: Path
+    labels: Path
+    planes: list[tuple[str, str | list[str]]]
+    """For each plane of the labels, its kind, and the class of each number or else of all that is white."""
+
+
+def _sources(data: Path) -> Iterator[_Source]:
+    for name, kind in ("duts", "salient"), ("coco-single", "objects"):
+        for photo in sorted((data / name).glob("images/*/*")):
+            label = photo.parent.name
+            yield _Source(photo, data / name / "masks" / label / f"{photo.stem}.png", [(kind, label)])
+    classes = json.loads((data / "coco-boxes/classes.json").read_text())
+    for photo in sorted((data / "coco-boxes/images").iterdir()):
+        if photo.stem in classes:
+            planes = list(zip(("objects", "regions"), classes[photo.stem]))
+            yield _Source(photo, data / f"coco-boxes/outlines/{photo.stem}.png", planes)
+
+
+def _things(numbers: np.ndarray, classes: str | list[str]) -> list[Thing]:
+    areas, things = np.bincount(numbers.ravel()) / numbers.size, []
+    for index, spans in enumerate(ndimage.find_objects(numbers)):
+        if spans:
+            rows, columns = spans
+            left, top, right, bottom = (edge / len(numbers) for edge in (columns.start, rows.start, columns.stop, rows.stop))
+            label = classes if isinstance(classes, str) else classes[index]
+            things.append(Thing(index + 1, label, float(areas[index + 1]), (left, top, right, bottom)))
+    return things
+
+
+def _numbers(plane: Image.Image, kind: str, classes: str | list[str]) -> np.ndarray:
+    if not isinstance(classes, str):
+        smoothed = plane.filter(ImageFilter.ModeFilter(3))  # SAM's outlines are speckled where it is unsure
+        return np.array(smoothed.resize((LABEL_SIDE, LABEL_SIDE), Image.Resampling.NEAREST))
+    mask = np.array(plane.convert("L").resize((LABEL_SIDE, LABEL_SIDE), Image.Resampling.BILINEAR)) > 127
+    if kind != "salient":
+        return mask.astype(np.uint8)
+    pieces, _ = ndimage.label(mask)
+    is_whole = np.bincount(pieces.ravel())[1:] > _LEAST_PIECE * mask.sum()
+    return np.append(0, np.where(is_whole, is_whole.cumsum(), 1))[pieces].astype(np.uint8)
+
+
+def _build(data: Path, folder: Path) -> None:
+    sources = list(_sources(data))
+    drawn = [kind for kind, (_, count) in drawings.KINDS.items() for _ in range(count)]
+    first_labels = np.cumsum([0, *(len(source.planes) for source in sources)]).tolist()
+    folder.mkdir(exist_ok=True)
+    photos = np.lib.format.open_memmap(
+        folder / "photos.npy", "w+", np.uint8, (len(sources) + len(drawn), PHOTO_SIDE, PHOTO_SIDE, 3)
+    )
+    labels = np.lib.format.open_memmap(
+        folder / "labels.npy", "w+", np.uint8, (first_labels[-1] + len(drawn), LABEL_SIDE, LABEL_SIDE)
+    )
+
+    def keep(index: int, photo: Image.Image) -> None:
+        photos[index] = photo.convert("RGB").resize((PHOTO_SIDE, PHOTO_SIDE), Image.Resampling.BICUBIC)
+
+    def read(index: int) -> list[Annotation]:
+        source, annotations = sources[index], []
+        keep(index, Image.open(source.photo))
+        for row, (plane, (kind, classes)) in enumerate(zip(Image.open(source.labels).split(), source.planes)):
+            labels[row := row + first_labels[index]] = _numbers(plane, kind, classes)
+            annotations.append(Annotation(index, row, kind, _things(labels[row], classes)))
+        return annotations
+
+    def draw(index: int) -> list[Annotation]:
+        photo, row = len(sources) + index, first_labels[-1] + index
+        picture, labels[row] = drawings.draw(drawn[index], photos[: len(sources)], np.random.default_rng(index))
+        keep(photo, picture)
+        return [Annotation(photo, row, drawn[index], _things(labels[row], f"drawing-{index}"))]
+
+    with ThreadPoolExecutor() as pool:
+        each = [*pool.map(read, range(len(sources)))] + [*pool.map(draw, range(len(drawn)))]
+    (folder / "index.pickle").write_bytes(pickle.dumps([one for some in each for one in some if one.things]))
+
+
+class Corpus:
+    """`held_out` names classes to leave out: a photo that shows one is used only for its other classes."""
+
+    def __init__(self, data: Path, device: torch.device, held_out: Collection[str] = ()) -> None:
+        folder = data / "corpus"
+        if not (data / "coco-boxes/classes.json").exists():
+            from training.outlines import label_photos  # it needs the extra for SAM
+
+            label_photos(data / "coco-boxes", device)
+        if not (folder / "index.pickle").exists():
+            _build(data, folder)
+        self.photos, self.labels = (
+            torch.from_numpy(np.load(folder / f"{name}.npy", "c")).to(device) for name in ("photos", "labels")
+        )
+        self.by_kind: dict[str, list[Annotation]] = defaultdict(list)
+        for annotation in pickle.loads((folder / "index.pickle").read_bytes()):
+            if things := [thing for thing in annotation.things if thing.label not in held_out]:
+                self.by_kind[annotation.kind].append(annotation._replace(things=things))

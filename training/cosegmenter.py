@@ -1,0 +1,140 @@
+"""Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
+
+import argparse
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosal_torch.methods.interface import Groups
+from cosal_torch.methods.stack import Stack
+from cosal_torch.methods.support import SupportSet
+from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, BackboneFeatures, Dino, MobileNet
+from cosal_torch.models.candidates import Ranking
+from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
+from cosal_torch.models.layers import CueReader, to_tokens, unit
+from cosal_torch.registry import BACKBONES
+from cosal_torch.runtime.precision import network_dtype
+from training.composing import Catalogue
+from training.corpus import Corpus
+from training.episodes import Batch, Mark, draw_batch
+from training.loop import Recipe, train
+from training.losses import correlation_loss, mask_loss, soft_iou, weighted_mean
+from training.prompting import prompt
+from training.scenes import Role, render
+
+SIZES = {"lite": 256, "semantic": 336}
+RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
+
+_LEAST_PRESENT = 5e-4  # of the image
+_STRANGER_WEIGHT = 1.0
+_RANKING_SHARPNESS = 20.0
+_TAUGHT_SHARE, _TAUGHT_TOGETHER, _TEACHING_WEIGHT = 0.4, 4, 40.0
+
+
+def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups) -> Tensor:
+    """Each candidate's IoU in each image is predicted, and the best on the whole is to be preferred."""
+    fits = soft_iou(ranking.beliefs, truth[:, None], known[:, None])
+    merits = groups.padded(fits).mean(1)
+    preference = F.cross_entropy(ranking.preferences, (_RANKING_SHARPNESS * merits).softmax(1), reduction="none")
+    return 3 * F.binary_cross_entropy_with_logits(ranking.fits, fits) + 0.3 * weighted_mean(preference, merits.amax(1))
+
+
+def _dino_features(dino: Dino, images: Tensor) -> BackboneFeatures:
+    planes, attention = dino(images)
+    return BackboneFeatures([planes], attention, True)
+
+
+class Losses:
+    def __init__(self, corpus: Corpus, name: str, backbones: dict[str, str], distils: bool) -> None:
+        self.corpus, self.size, device = corpus, SIZES[name], corpus.photos.device
+        self.teacher: Dino | None = None
+        self.backbone: Callable[[Tensor], BackboneFeatures]
+        if name == "semantic":
+            dino = Dino(backbones[name], self.size).to(device, network_dtype(device))
+            self.backbone = partial(_dino_features, dino)
+        else:
+            self.backbone = MobileNet(backbones[name], self.size).to(device)
+            if distils:
+                teacher = Dino(backbones["semantic"], self.size // MOBILE_PATCH * DINO_PATCH)
+                self.teacher = teacher.to(device, network_dtype(device))
+
+    def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
+        device = self.corpus.photos.device
+        kinds, has_negative, is_salient = (torch.from_numpy(field).to(device, non_blocking=True) for field in batch[2:])
+        with torch.no_grad():
+            images, roles, instances = render(batch.layers, self.corpus, self.size)
+            marks, marked = prompt(roles[:, ::2, ::2], instances[:, ::2, ::2], kinds, has_negative)
+            groups, stack = Groups.of([batch.length] * (len(images) // batch.length), images), Stack.of(images, device)
+            support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
+            features = self.backbone(images / 255)
+        with torch.autocast(device.type, torch.bfloat16, enabled=network_dtype(device) != torch.float32):
+            encoding = network.encode(images, features, marks)
+            _, ranking, guesses = network.learn(encoding, groups, support)
+            fine = network.draw(encoding, guesses[-1])
+
+        def shares(side: int, *masks: Tensor) -> list[Tensor]:
+            return [F.adaptive_avg_pool2d(mask[:, None].float(), side).flatten(1) for mask in masks]
+
+        labels = roles == Role.TARGET, roles != Role.IGNORED
+        truth, known, marked = shares(encoding.patches.side, *labels, marked)
+        is_present, is_shown = truth.mean(1) > _LEAST_PRESENT, (kinds > Mark.NONE) & (kinds < Mark.ABSENT)
+        is_sought, is_judged = is_present & (kinds != Mark.MASK), kinds == Mark.NONE
+        first_truth = torch.where(is_shown[:, None], marked, truth)
+        first_weights = is_present * (is_salient | is_shown) * torch.where(kinds == Mark.MASK, 0.2, 1)
+        losses = {
+            "salience": 0.7 * mask_loss(encoding.salience, first_truth, known, first_weights),
+            "ranking": _ranking_loss(ranking, truth, known, groups),
+            "fine": 1.5 * mask_loss(fine.flatten(1), *shares(fine.shape[1], *labels), is_sought),
+        }
+        presence_weights = is_judged * torch.where(is_present, 1, _STRANGER_WEIGHT)
+        rounds, presence = [], []
+        for guess in guesses:
+            for logits, weight in (guess.decoded.halfway_logits, 0.3), (guess.decoded.logits, 1.0):
+                rounds.append(weight * mask_loss(logits, truth, known, is_present.float()))
+            judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
+            presence.append(weighted_mean(judged, presence_weights))
+        losses |= {"rounds": sum(rounds) / len(guesses), "presence": torch.stack(presence).mean()}
+        return losses | ({} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding))
+
+    def _distillation(self, teacher: Dino, images: Tensor, embedding: Tensor) -> dict[str, Tensor]:
+        count = max(1, round(_TAUGHT_SHARE * len(images) / _TAUGHT_TOGETHER)) * _TAUGHT_TOGETHER
+        with torch.no_grad():
+            taught = unit(to_tokens(teacher(images[:count] / 255)[0]))
+        both = (one.unflatten(0, (-1, _TAUGHT_TOGETHER)).flatten(1, 2) for one in (embedding[:count], taught))
+        return {"distillation": _TEACHING_WEIGHT * correlation_loss(*both)}
+
+
+def _network(name: str, without: Collection[str]) -> CoSegmenter:
+    network = CoSegmenter(name)
+    for reader in (module for module in network.modules() if isinstance(module, CueReader)):
+        for family in set(without) & set(reader.weights):
+            reader.weights[family].detach().zero_()
+            reader.weights[family].requires_grad_(False)
+    return network
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("method", choices=ARCHITECTURES)
+    parser.add_argument("data", type=Path)
+    for name, default in BACKBONES.items():
+        parser.add_argument(f"--{name}-backbone", default=default, help="its name, or a folder")
+    parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
+    parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
+    RECIPES["lite"].add_options(parser)
+    options = parser.parse_args()
+    recipe = RECIPES[options.method].with_options(options)
+    torch.set_float32_matmul_precision("high")
+    corpus = Corpus(options.data, recipe.device, options.hold_out)
+    backbones = {name: getattr(options, f"{name}_backbone") for name in BACKBONES}
+    losses = Losses(corpus, options.method, backbones, "distillation" not in options.without)
+    draw = partial(draw_batch, Catalogue(corpus), recipe.batch)
+    train(partial(_network, options.method, options.without), draw, losses, recipe)
+
+
+if __name__ == "__main__":
+    main()
