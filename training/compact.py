@@ -30,7 +30,7 @@ def _copy(photo: Path, data: Path, out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="with its outlines, which any training run writes")
+    parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     data, out = vars(parser.parse_args()).values()
     photos = sorted(data.glob("coco-boxes/images/*"))
@@ -38,8 +38,7 @@ def main() -> None:
         photos += sorted(folder.iterdir())[-(_MOST_UNSORTED if folder.name == "unsorted" else _MOST_OF_A_CLASS) :]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda photo: _copy(photo, data, out), photos))
-    shutil.copytree(data / "coco-boxes/outlines", out / "coco-boxes/outlines")
-    shutil.copy(data / "coco-boxes/classes.json", out / "coco-boxes")
+    shutil.copy(data / "coco-boxes/boxes.json", out / "coco-boxes")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from training import drawings
+from training.outlines import name_classes, outline_photos
 
 PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
 UNSORTED = "unsorted"
@@ -123,9 +124,8 @@ class Corpus:
     def __init__(self, data: Path, device: torch.device, held_out: Collection[str] = ()) -> None:
         folder = data / "corpus"
         if not (data / "coco-boxes/classes.json").exists():
-            from training.outlines import label_photos  # it needs the extra for SAM
-
-            label_photos(data / "coco-boxes", device)
+            outline_photos(data / "coco-boxes", device)
+            name_classes(data / "coco-boxes", device)
         if not (folder / "index.pickle").exists():
             _build(data, folder)
         self.photos, self.labels = (

@@ -1,6 +1,7 @@
 """The one training loop: its options, its schedule, its checkpoints and the file that it writes."""
 
 import argparse
+import copy
 import json
 import math
 import os
@@ -122,7 +123,7 @@ class _Run:
 def _batches(draw: Callable[[np.random.Generator], Any], recipe: Recipe, first_step: int) -> Iterator[Any]:
     """As they were drawn: small arrays come faster through a pipe than as tensors in shared memory."""
     dataset, steps = _Batches(draw, recipe.seed), count(first_step)
-    return iter(DataLoader(dataset, None, sampler=steps, num_workers=recipe.workers, collate_fn=lambda batch: batch))
+    return iter(DataLoader(dataset, None, sampler=steps, num_workers=recipe.workers, collate_fn=copy.copy))
 
 
 def train(

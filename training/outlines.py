@@ -1,6 +1,8 @@
 """Model-labelled masks for photos that come with boxes alone. SAM 2 outlines each box, and some regions besides."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ _MOST_OBJECTS = 24
 _CLICKS = 14
 _LEAST_QUALITY = 0.7
 _REGION_AREAS = (0.012, 0.5)  # shares of the photo
-_REGION_KINDS, _CLUSTERING_SIZE = 300, 168
+_REGION_KINDS, _CLUSTERING_SIZE, _CLUSTERING_BATCH = 300, 224, 64
 _LEAST_NEW = 0.5  # of a region that no smaller one holds
 
 
@@ -79,32 +81,48 @@ def _outline_photo(sam: Sam, photo: Path, boxes: list[list[float]], device: torc
     return Image.fromarray(torch.stack([_numbered(_objects(sam, embeddings, corners)), _numbered(regions)], 2).numpy())
 
 
-@torch.inference_mode()
-def _region_features(dino: Dino, photo: Path, outlines: Path, device: torch.device) -> Tensor:
-    """(regions, D): the mean feature of each."""
-    features = dino(read_shrunk(photo, _CLUSTERING_SIZE)[0][None].to(device) / 255)[0][0].float().cpu()
-    numbers = torch.from_numpy(np.array(Image.open(outlines))[..., 1])
+def outline_photos(folder: Path, device: torch.device, refiner: str = REFINERS["sam"], share: slice = slice(None)) -> None:
+    """From `images/` and `boxes.json`, write the `outlines/` that are missing."""
+    boxes = json.loads((folder / "boxes.json").read_text())
+    (folder / "outlines").mkdir(exist_ok=True)
+    if missing := [photo for photo in _boxed_photos(folder)[share] if not _outlines_of(photo).exists()]:
+        sam = Sam(refiner, device)
+        for photo in tqdm(missing, "Outlining", mininterval=10):
+            corners = [box for _, box in _largest_boxes(boxes[photo.stem])]
+            _outline_photo(sam, photo, corners, device).save(_outlines_of(photo))
+
+
+def _boxed_photos(folder: Path) -> list[Path]:
+    boxes = json.loads((folder / "boxes.json").read_text())
+    return [photo for photo in sorted((folder / "images").iterdir()) if photo.stem in boxes]
+
+
+def _outlines_of(photo: Path) -> Path:
+    return photo.parents[1] / "outlines" / f"{photo.stem}.png"
+
+
+def _region_means(features: Tensor, photo: Path) -> Tensor:
+    """(D, g, g) -> (regions, D) unit vectors."""
+    numbers = torch.from_numpy(np.array(Image.open(_outlines_of(photo)))[..., 1])
     masks = numbers == torch.arange(1, int(numbers.max()) + 1)[:, None, None]
     weights = F.adaptive_avg_pool2d(masks[:, None].float(), features.shape[1]).flatten(1).square()
     return F.normalize(weights @ features.flatten(1).T, dim=1)
 
 
-def label_photos(folder: Path, device: torch.device) -> None:
-    """From `images/` and `boxes.json`, write `outlines/` and `classes.json`. Regions that look alike get one class."""
-    boxes = {name: _largest_boxes(one) for name, one in sorted(json.loads((folder / "boxes.json").read_text()).items())}
-    files = {name: (folder / f"images/{name}.jpg", folder / f"outlines/{name}.png") for name in boxes}
-    sam, dino = Sam(REFINERS["sam"], device), Dino(BACKBONES["semantic"], _CLUSTERING_SIZE).to(device)
-    (folder / "outlines").mkdir(exist_ok=True)
-    features = []
-    for name, (photo, outlines) in tqdm(files.items(), "Outlining"):
-        if not outlines.exists():
-            _outline_photo(sam, photo, [box for _, box in boxes[name]], device).save(outlines)
-        features.append(_region_features(dino, photo, outlines, device))
-    every = torch.cat(features)
+@torch.inference_mode()
+def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["semantic"]) -> None:
+    """Write `classes.json`, which names the numbers of the outlines. Regions that look alike get one class."""
+    boxes, photos = json.loads((folder / "boxes.json").read_text()), _boxed_photos(folder)
+    dino, means = Dino(backbone, _CLUSTERING_SIZE).to(device), []
+    with ThreadPoolExecutor() as pool:
+        for some in batched(photos, _CLUSTERING_BATCH):
+            images = torch.stack(list(pool.map(lambda photo: read_shrunk(photo, _CLUSTERING_SIZE)[0], some)))
+            means += map(_region_means, dino(images.to(device) / 255)[0].float().cpu(), some)
+    every = torch.cat(means).to(device)
     starts = every[torch.linspace(0, len(every) - 1, _REGION_KINDS).long()]
-    kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).split([len(one) for one in features])
+    kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).cpu().split([len(one) for one in means])
     classes = {
-        name: [[label for label, _ in boxes[name]], [f"region-{kind}" for kind in of_photo.tolist()]]
-        for name, of_photo in zip(boxes, kinds)
+        photo.stem: [[name for name, _ in _largest_boxes(boxes[photo.stem])], [f"region-{kind}" for kind in some.tolist()]]
+        for photo, some in zip(photos, kinds)
     }
     (folder / "classes.json").write_text(json.dumps(classes))
