@@ -8,7 +8,9 @@ import torch
 
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.functional.image.views import into_view
+from cosal_torch.marking import draw_marks
 from cosal_torch.methods.interface import Groups, SupportWeights
+from cosal_torch.methods.marks import confine_to_boxes
 from cosal_torch.methods.stack import Stack
 from folds import FOLDS
 from labelled import PROMPT_KINDS, prompt_from
@@ -26,7 +28,8 @@ def viewed(image, masks, side):
     planes = resize(masks[None].float(), (side, side))
     truths = into_view(planes, stack.views, torch.zeros(1, len(masks)))[0]
     visible = masks[0] if masks[0].any() else torch.ones_like(masks[0])
-    marks = torch.stack([prompt_from(visible, kind).marks(visible.shape, side) for kind in PROMPT_KINDS]) / 255
+    marks = torch.stack([draw_marks([prompt_from(visible, kind)], visible.shape, side) for kind in PROMPT_KINDS])
+    marks = confine_to_boxes(marks)[:, :2] / 255
     marks = into_view(marks.flatten(0, 1)[None], stack.views, marks.flatten(0, 1)[None, :, 0, 0])
     return stack.viewed()[0][0], truths, marks[0].unflatten(0, (-1, 2))
 

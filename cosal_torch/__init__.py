@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cosal_torch import data, functional, jobs, metrics, reference, transforms
     from cosal_torch.api import cosaliency, saliency
     from cosal_torch.batch_result import BatchResult
-    from cosal_torch.common_object import CommonObject, discover, fit
+    from cosal_torch.common_object import Classes, CommonObject, discover, fit
     from cosal_torch.module import CoSaliency
     from cosal_torch.prompt import Prompt
     from cosal_torch.result import Result
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 __all__ = [
     "BatchResult",
+    "Classes",
     "CoSaliency",
     "CommonObject",
     "Prompt",
@@ -34,6 +35,7 @@ __all__ = [
 _HOMES = {
     "cosaliency": "api",
     "saliency": "api",
+    "Classes": "common_object",
     "CommonObject": "common_object",
     "discover": "common_object",
     "fit": "common_object",

@@ -1,6 +1,6 @@
 """The two functions that most callers need."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,11 +9,11 @@ from torch import Tensor
 from cosal_torch.finishing.enlarging import enlarge_smoothly
 from cosal_torch.finishing.refiners import choose_refiner
 from cosal_torch.functional.image.shrinking import resize_images
-from cosal_torch.group import Group
+from cosal_torch.group import Group, hold_prompted
 from cosal_torch.io.images import Source
-from cosal_torch.io.originals import hold_group
 from cosal_torch.methods import SINGLE_IMAGE_METHODS, SINGLE_IMAGE_SIZE, shared_method, single_image_saliency
-from cosal_torch.prompt import Prompt
+from cosal_torch.prompt import PromptsByPlace
+from cosal_torch.registry import DEFAULT_METHOD
 from cosal_torch.result import Result
 from cosal_torch.runtime.checks import check_choice, check_images
 from cosal_torch.runtime.chunks import in_chunks
@@ -24,28 +24,30 @@ from cosal_torch.runtime.precision import in_float32
 @in_float32
 def cosaliency(
     images: Iterable[Source],
-    method: str = "appearance",
+    method: str = DEFAULT_METHOD,
     device: torch.device | str | None = None,
     *,
-    prompts: Mapping[int, Prompt] | None = None,
+    prompts: PromptsByPlace | None = None,
+    tiles: int = 1,
     refine: str | None = None,
     refiner: str | None = None,
     **options: Any,
 ) -> Result:
-    """Find the object that two or more images share.
+    """Find the object that images share, or with a learned method the main object of one.
 
     Args:
         images: paths, bytes, binary file objects, PIL images, HWC arrays or CHW tensors, of any sizes.
-        method: `appearance`, `semantic` or `paper`.
+        method: `lite`, `semantic`, `appearance` or `paper`.
         device: where to compute and return results. The default is CUDA where there is one.
-        prompts: which object is meant, by the places of some of the images.
+        prompts: which object is meant, by the places of some of the images. With labels, several classes are.
+        tiles: also look at that many overlapping parts along each side of an image, for small objects.
         refine: `"sam"` to redraw the masks with SAM 2.
         refiner: the name or folder of another SAM 2 model.
         options: the method's parameters.
     """
-    sources, device = hold_group(images, bool(prompts)), resolve_device(device)
+    (sources, prompts), device = hold_prompted(images, method, prompts), resolve_device(device)
     finder, refiner = shared_method(method, device, **options), choose_refiner(refine, refiner, device)
-    return Group.read(sources, finder, prompts, refiner).find(finder)
+    return Group.read(sources, finder, prompts, refiner, tiles).find(finder)
 
 
 @in_float32

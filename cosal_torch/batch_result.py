@@ -1,7 +1,7 @@
 """What the modules return: the same members as a `Result`, as stacked tensors on the device."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
+from cosal_torch.finishing.classes import ClassMaps
 from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly, without_haze
 from cosal_torch.finishing.layers import Shapes, outlined
 from cosal_torch.finishing.working import Working
@@ -42,6 +43,15 @@ class BatchResult:
             maps = enlarge_smoothly(maps, size)
         return BatchResult(maps.view(*presence.shape, *size), presence, images, working)
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the classes, if several were sought."""
+        return self.working.classes.labels if self.working.classes else ()
+
+    def label_maps(self) -> Tensor:
+        """Uint8, shaped like `maps`: 0 for nothing, or else 1 + the place of the pixel's class in `labels`."""
+        return self._stacked(self.flatten().label_maps(), self.maps.shape)
+
     def masks(self) -> Tensor:
         """Bool, shaped like `maps`."""
         return enlarge_masks(self._shapes.masks, self._shapes.guides, self.images.flatten(0, -4)).view(self.maps.shape)
@@ -61,6 +71,8 @@ class BatchResult:
 
     def overlays(self) -> Tensor:
         """(..., 3, H, W) uint8."""
+        if self.labels:
+            return self._stacked(self.flatten().overlays(), self.images.shape)
         return self._drawn(outlined, channels=3)
 
     def instances(self) -> list[dict[str, Tensor]]:
@@ -93,6 +105,9 @@ class BatchResult:
     def _originals(self) -> list[Original]:
         return [Original.of(Pixels(image)) for image in self.images.flatten(0, -4)]
 
+    def _stacked(self, pictures: Iterable[Tensor], shape: torch.Size) -> Tensor:
+        return torch.stack(list(pictures)).view(shape) if self.presence.numel() else self.images.new_empty(shape)
+
     @in_float32
     def _drawn(self, draw: Callable[[Tensor, Tensor], Tensor], channels: int) -> Tensor:
         shape = (*self.presence.shape, channels, *self.maps.shape[-2:])
@@ -102,11 +117,17 @@ class BatchResult:
         return in_chunks(lambda *chunk: [draw(*chunk)], inputs, self.maps.device, cost)[0].contiguous().view(shape)
 
 
+def _flatten_working(working: Working) -> tuple[list[Any], list[Any]]:
+    *class_tensors, labels = working.classes or [()]
+    return [working.images, working.maps, *class_tensors], [working.method, working.refiner, working.sought, *labels]
+
+
+def _unflatten_working(tensors: Iterable[Any], names: list[Any]) -> Working:
+    (images, maps, *class_tensors), (method, refiner, sought, *labels) = tensors, names
+    classes = ClassMaps._make([*class_tensors, tuple(labels)]) if labels else None
+    return Working(images, maps, method, refiner, sought, classes)
+
+
 torch.export.register_dataclass(BatchResult, serialized_type_name="cosal_torch.BatchResult")
 # As a dataclass its names would be outputs of the graph, and `torch.export.load` refuses those that are strings.
-register_pytree_node(
-    Working,
-    lambda working: ([working.images, working.maps], [working.method, working.refiner, working.sought]),
-    lambda tensors, names: Working(*tensors, *names),
-    serialized_type_name="cosal_torch.Working",
-)
+register_pytree_node(Working, _flatten_working, _unflatten_working, serialized_type_name="cosal_torch.Working")

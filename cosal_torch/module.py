@@ -14,6 +14,7 @@ from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.methods import create_method
 from cosal_torch.methods.interface import Findings, Method
 from cosal_torch.methods.running import find_in_groups
+from cosal_torch.registry import DEFAULT_METHOD, METHODS
 from cosal_torch.runtime.checks import check_group_size, check_images
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.cuda_graphs import GraphCache
@@ -40,7 +41,7 @@ class CoSaliency(nn.Module):
     """Maps (B, N, 3, H, W) groups, uint8 or floats in [0, 1], to a `BatchResult` with (B, N, H, W) maps.
 
     Args:
-        method: `appearance`, `semantic` or `paper`.
+        method: `lite`, `semantic`, `appearance` or `paper`.
         cuda_graph: on CUDA, capture the pass once per (B, N) and replay it. It pays for small batches.
         refine: `"sam"` to redraw the masks with SAM 2.
         refiner: the name or folder of another SAM 2 model.
@@ -49,7 +50,7 @@ class CoSaliency(nn.Module):
 
     def __init__(
         self,
-        method: str = "appearance",
+        method: str = DEFAULT_METHOD,
         *,
         cuda_graph: bool = False,
         refine: str | None = None,
@@ -72,7 +73,7 @@ class CoSaliency(nn.Module):
     @in_float32
     def forward(self, groups: Tensor) -> BatchResult:
         check_images(groups, "B", "N")
-        check_group_size(groups.shape[1])
+        check_group_size(groups.shape[1], METHODS[self.method.name].least_images)
         groups, shrunk = shrink_batch(groups, self.method)
         maps, presence = self.find_shrunk(shrunk)
         return BatchResult.enlarged(groups, Working(shrunk, maps, self.method.name, self.refiner), presence)

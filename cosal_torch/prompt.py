@@ -2,25 +2,24 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from cosal_torch.functional.image.colour import to_uint8
-from cosal_torch.functional.image.filters import resize
 from cosal_torch.io.folders import find_file
 from cosal_torch.io.images import Size, Source
 from cosal_torch.io.opening import as_encoded
-from cosal_torch.io.painted import read_painted_mask
-from cosal_torch.methods.stack import Marks
+from cosal_torch.io.painted import Paint, read_painted_classes
+from cosal_torch.runtime.checks import check_labels
 
-_CLICK_RADIUS = 1 / 96  # of the image's side
+_Key = TypeVar("_Key")
+
 _GREATEST_SHARE = 1.5  # a detector's box may pass the edge a little
 
 
@@ -34,21 +33,35 @@ def _coordinates(name: str, values: Any, form: str, width: int) -> tuple[tuple[f
     return tuple(map(tuple, rows.tolist())) if rows.size else ()
 
 
+def _boxes(name: str, values: Any, form: str) -> tuple[tuple[float, ...], ...]:
+    boxes = _coordinates(name, values, form, 4)
+    for box in boxes:
+        if box[2] <= box[0] or box[3] <= box[1]:
+            raise ValueError(f"a prompt's box is empty: it must be (x0, y0, x1, y1), got {box!r}")
+    return boxes
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prompt:
-    """The object in one image, in pixels of the upright original. The fields may be combined.
+    """What is known of one image, in pixels of the upright original. The fields may be combined, but for `absent`.
 
     Args:
         mask: an image of any kind, of the same size. It may be painted in any colours.
         box: `(x0, y0, x1, y1)` round the object.
+        boxes: several of those.
         points: `(x, y)` on the object.
         negatives: `(x, y)` on something else.
+        absent: the image does not hold the object.
+        label: the name of the class that all this is about.
     """
 
     mask: Source | None = None
     box: Sequence[float] | None = None
+    boxes: Sequence[Sequence[float]] = ()
     points: Sequence[Sequence[float]] = ()
     negatives: Sequence[Sequence[float]] = ()
+    absent: bool = False
+    label: str | None = None
 
     def __post_init__(self) -> None:
         if (encoded := as_encoded(self.mask)) is not None:  # a file object could be read only once
@@ -58,14 +71,42 @@ class Prompt:
         for name in "points", "negatives":
             given = getattr(self, name)
             object.__setattr__(self, name, _coordinates(name, () if given is None else given, "a list of (x, y)", 2))
+        listed = () if self.boxes is None else self.boxes
+        object.__setattr__(self, "boxes", _boxes("boxes", listed, "a list of (x0, y0, x1, y1)"))
         if self.box is not None:
             corners = self.box.tolist() if isinstance(self.box, Tensor) else self.box
-            boxes = _coordinates("box", [corners], "(x0, y0, x1, y1)", 4)
-            if not boxes or boxes[0][2] <= boxes[0][0] or boxes[0][3] <= boxes[0][1]:
+            if not (boxes := _boxes("box", [corners], "(x0, y0, x1, y1)")):
                 raise ValueError(f"a prompt's box is empty: it must be (x0, y0, x1, y1), got {self.box!r}")
             object.__setattr__(self, "box", boxes[0])
-        if self.mask is None and self.box is None and not self.points:
-            raise ValueError("a prompt is empty: it needs a mask, a box or a point on the object")
+        if self.label is not None:
+            check_labels([self.label])
+        if not isinstance(self.absent, bool | np.bool_):
+            raise ValueError(f"a prompt's absent must be true or false, got {self.absent!r}")
+        if self.absent and self.is_positive:
+            raise ValueError("a prompt says that the object is absent, and also marks it; keep one")
+        if not (self.is_positive or self.negatives or self.absent):
+            raise ValueError("a prompt is empty: it needs a mask, a box, a point, a negative or absent=True")
+
+    @staticmethod
+    def by_colour(mask: Source, labels: Mapping[str | int, str] | None = None) -> list["Prompt"]:
+        """A labelled prompt for each colour of a painted mask, or each class number.
+
+        `labels` names them, as in `{"red": "cup", "#0000ff": "saucer"}`. Without it, each is named after its colour.
+        """
+        known = {Paint.named(colour): label for colour, label in (labels or {}).items()}
+        parts = _painted_classes(Prompt(mask=mask))
+        if labels and (unnamed := [paint for paint in parts if not any(map(paint.matches, known))]):
+            raise ValueError(f"the mask's colour {unnamed[0]} has no label; there are {', '.join(map(str, known))}")
+        return [Prompt(mask=part, label=_label_for(paint, known)) for paint, part in parts.items()]
+
+    @property
+    def all_boxes(self) -> tuple[Sequence[float], ...]:
+        return (*self.boxes,) if self.box is None else (self.box, *self.boxes)
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether it marks the object itself."""
+        return self.mask is not None or bool(self.all_boxes or self.points)
 
     def check_fits(self, size: Size) -> None:
         height, width = size
@@ -74,14 +115,13 @@ class Prompt:
         for x, y in (*self.points, *self.negatives):
             if not (0 <= x < width and 0 <= y < height):
                 raise ValueError(f"the prompt's point ({x:g}, {y:g}) is {image}")
-        if self.box is not None:
-            left, top, right, bottom = self.box
+        for left, top, right, bottom in self.all_boxes:
             if min(left, top) <= -1 or right >= width + 1 or bottom >= height + 1 or left >= width or top >= height:
                 raise ValueError(f"the prompt's box ({left:g}, {top:g}, {right:g}, {bottom:g}) reaches {image}")
 
     def _check_in_pixels(self, size: Size) -> None:
         fields = {
-            "box": np.ravel(self.box or ()),
+            "box": np.ravel(self.all_boxes),
             "points": np.ravel(self.points),
             "negatives": np.ravel(self.negatives),
         }
@@ -91,61 +131,89 @@ class Prompt:
                 pixels = f"multiply x by {size[1]} and y by {size[0]}"
                 raise ValueError(f"the prompt gives its {name} in shares of the image, 0 to 1, not in pixels: {pixels}")
 
-    def marks(self, size: Size, side: int) -> Tensor:
-        """-> (2, side, side) uint8: what is known to be object, and known to be background."""
-        self.check_fits(size)
-        inside, outside = _clicked(self.points, size, side), _clicked(self.negatives, size, side)
-        if self.box is not None:
-            outside = outside.maximum(1 - _boxed(self.box, size, side))
-        if self.mask is not None:
-            drawn = _drawn(self.mask, size, side)
-            inside, outside = inside.maximum(drawn), outside.maximum((1 - drawn) * (1 - inside))
-        return to_uint8(torch.stack([inside.minimum(1 - outside), outside]))
+
+PromptsByPlace = Mapping[int, Prompt | Sequence[Prompt]]
 
 
-def _clicked(points: Sequence[Sequence[float]], size: Size, side: int) -> Tensor:
-    centres, discs = (torch.arange(side) + 0.5) / side, torch.zeros(side, side)
-    for x, y in points:
-        distance = torch.hypot(centres[:, None] - (y + 0.5) / size[0], centres - (x + 0.5) / size[1])
-        discs[distance <= max(_CLICK_RADIUS, 1 / side)] = 1
-    return discs
-
-
-def _boxed(box: Sequence[float], size: Size, side: int) -> Tensor:
-    """1 on the working pixels that the box touches. Its far edges may be the last pixels, or just beyond them."""
-    left, top, right, bottom = box
-    rows = slice(math.floor(max(top, 0) * side / size[0]), math.ceil((bottom + 1) * side / size[0]))
-    columns = slice(math.floor(max(left, 0) * side / size[1]), math.ceil((right + 1) * side / size[1]))
-    within = torch.zeros(side, side)
-    within[rows, columns] = 1
-    return within
-
-
-def _drawn(source: Source, size: Size, side: int) -> Tensor:
-    mask = read_painted_mask(source)
-    if mask.shape != size:
-        raise ValueError(f"the prompt's mask is {mask.shape[1]}x{mask.shape[0]}, but its image is {size[1]}x{size[0]}")
-    if not mask.any():
+def _painted_classes(prompt: Prompt) -> dict[Paint, Tensor]:
+    assert prompt.mask is not None
+    if not (parts := read_painted_classes(prompt.mask)):
         raise ValueError("the prompt's mask is empty")
-    shares = resize(mask[None, None].float(), (side, side))[0, 0]
-    return shares / shares.max()
+    return parts
 
 
-def check_prompts(prompts: Mapping[int, Prompt], count: int) -> None:
-    if not isinstance(prompts, Mapping) or not all(isinstance(prompt, Prompt) for prompt in prompts.values()):
+def _label_for(paint: Paint, known: dict[Paint, str]) -> str:
+    """A colour that is new joins the `known` ones, so that it has one name in every mask."""
+    return next((label for other, label in known.items() if paint.matches(other)), "") or known.setdefault(
+        paint, str(paint)
+    )
+
+
+def labelled_by_colour(prompts: Mapping[_Key, Sequence[Prompt]]) -> Mapping[_Key, Sequence[Prompt]]:
+    """If a mask without a label has several colours, each colour of all such masks becomes a class."""
+    painted = {
+        one: _painted_classes(one) for one in chain(*prompts.values()) if one.mask is not None and one.label is None
+    }
+    if all(len(parts) == 1 for parts in painted.values()):
+        return prompts
+    known: dict[Paint, str] = {}
+
+    def split(prompt: Prompt) -> list[Prompt]:
+        if prompt not in painted:
+            return [prompt]
+        return [replace(prompt, mask=part, label=_label_for(paint, known)) for paint, part in painted[prompt].items()]
+
+    return {key: [part for one in listed for part in split(one)] for key, listed in prompts.items()}
+
+
+def labels_in(prompts: Iterable[Sequence[Prompt]]) -> tuple[str, ...]:
+    """In the order in which they first appear."""
+    return tuple(dict.fromkeys(one.label for one in chain(*prompts) if one.label is not None))
+
+
+def has_positive(prompts: Iterable[Sequence[Prompt]]) -> bool:
+    return any(one.is_positive for one in chain(*prompts))
+
+
+def listed_prompts(given: object) -> tuple[Prompt, ...]:
+    """One image's prompt, or its list of them."""
+    listed = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(one, Prompt) for one in listed):
+        raise TypeError("prompts must map each image to a prompt or a list of them, as in Prompt(box=...)")
+    if not listed:
+        raise ValueError("an image's list of prompts is empty; to say that it lacks the object, use absent")
+    for denial in (one for one in listed if one.absent):
+        if any(one.is_positive and denial.label in (None, one.label) for one in listed):
+            raise ValueError(f"one prompt says that {denial.label or 'the object'} is absent, and another marks it")
+    return listed
+
+
+def check_classes(prompts: Iterable[Sequence[Prompt]]) -> None:
+    """Of one group. Negatives and counter-examples need no label: they then hold for every class."""
+    labels = labels_in(prompts := list(prompts))
+    if not labels:
+        return
+    check_labels(labels)
+    marked = {one.label for one in chain(*prompts) if one.is_positive}
+    if None in marked:
+        raise ValueError(f"a prompt marks an object without a label, while others have one, such as {labels[0]!r}")
+    if unmarked := [label for label in labels if label not in marked]:
+        raise ValueError(f"no prompt marks the class {unmarked[0]!r}: it needs a mask, a box or a point")
+
+
+def checked_prompts(prompts: PromptsByPlace | None) -> Mapping[int, Sequence[Prompt]]:
+    """One group's, each image's as a list."""
+    if not prompts:
+        return {}
+    if not isinstance(prompts, Mapping):
         raise TypeError("prompts must map the places of images to prompts, as in {0: Prompt(box=...)}")
+    listed: Mapping[int, Sequence[Prompt]] = {place: listed_prompts(given) for place, given in prompts.items()}
+    listed = labelled_by_colour(listed) if labels_in(listed.values()) else listed
+    check_classes(listed.values())
+    return listed
+
+
+def check_places(prompts: Iterable[object], count: int) -> None:
     for place in prompts:
-        if not isinstance(place, Integral) or not 0 <= place < count:
+        if not isinstance(place, Integral) or not 0 <= int(place) < count:
             raise ValueError(f"prompts are keyed by an image's place, from 0 to {count - 1}; got {place!r}")
-
-
-def marks_of(prompts: Mapping[int, Prompt], sizes: Sequence[Size], side: int) -> Marks:
-    """The prompts on images of `sizes`, by their places, at the working size."""
-    planes, rows = [torch.zeros(2, side, side, dtype=torch.uint8)], torch.zeros(len(sizes), dtype=torch.int64)
-    for place, prompt in prompts.items():
-        try:
-            planes.append(prompt.marks(sizes[place], side))
-        except ValueError as error:
-            raise ValueError(f"image {place}: {error}") from None
-        rows[place] = len(planes) - 1
-    return Marks(torch.stack(planes), rows)

@@ -6,21 +6,35 @@ from typing import NamedTuple
 class MethodEntry(NamedTuple):
     home: str
     parameters: tuple[str, ...]
+    size: int
+    """The side of its working image, unless another is asked for."""
     can_be_fitted: bool = True
     """Whether it takes prompts, and what it learns can be saved."""
+    least_images: int = 2
+    """Of a group without a prompt. With 1, an image that is alone gives its main object."""
+    tiles_strips: bool = False
+    """Whether long strips are tiled unasked, which takes a presence that can be trusted in each tile."""
 
 
+DEFAULT_METHOD = "appearance"
 METHODS = {
-    "appearance": MethodEntry("cosal_torch.methods.appearance:Appearance", ("size", "exemplars")),
+    "appearance": MethodEntry("cosal_torch.methods.appearance:Appearance", ("size", "exemplars"), size=128),
     "paper": MethodEntry(
         "cosal_torch.methods.paper:Paper",
         (
             *("size", "exemplars", "partners", "regions", "level", "words", "patch_words", "patch_sizes", "kmeans"),
             *("theta", "decay", "iterations", "sism_weights", "betas", "gamma"),
         ),
+        size=128,
         can_be_fitted=False,
     ),
-    "semantic": MethodEntry("cosal_torch.methods.semantic:Semantic", ("backbone", "size", "exemplars")),
+    "semantic": MethodEntry(
+        "cosal_torch.methods.semantic:Semantic",
+        ("backbone", "size", "exemplars"),
+        size=336,
+        least_images=1,
+        tiles_strips=True,
+    ),
 }
 SINGLE_IMAGE_METHODS = {
     "prior": "cosal_torch.methods.appearance:object_prior",
@@ -45,8 +59,15 @@ PICTURES = {
     "overlays": PictureEntry("cosal_torch.finishing.pictures:overlay", "overlays"),
     "weighted": PictureEntry("cosal_torch.finishing.pictures:weighted", "weighted"),
     "instances": PictureEntry("cosal_torch.finishing.pictures:instance_numbers", "masks"),
+    "classes": PictureEntry("cosal_torch.finishing.pictures:label_map", "masks"),
 }
+MATCHES = "matches"
+"""Copies of the inputs that hold the object."""
+SAVED_KINDS = (*PICTURES, MATCHES)
 """What `--save` and `Result.save` can write, each to the folder of its name."""
+
+CUTOUT_FORMATS = {"png": ".png", "jpeg": ".jpg"}
+MAX_TILES = 6
 
 EXPORTS = {"coco": "cosal_torch.outputs.coco", "yolo": "cosal_torch.outputs.yolo"}
 """Modules with `write`, the `file_names` that it may write, and the `KINDS` of file that each image needs."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
 from cosal_torch.finishing import pictures
+from cosal_torch.finishing.cutout_style import Colour, CutoutStyle, Extent
 from cosal_torch.finishing.layers import LAYERS, Shapes, Sketches, Stencils, need_photos
 from cosal_torch.finishing.lazy import LazySequence
 from cosal_torch.finishing.pictures import Pictures
@@ -54,6 +55,17 @@ class Result:
         return [original.size for original in self.originals]
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the classes, if several were sought."""
+        return self.working.classes.labels if self.working.classes else ()
+
+    @property
+    def class_presence(self) -> Tensor:
+        """(N, C): `presence` for each class, of which an unlabelled object is the only one."""
+        classes = self.working.classes
+        return classes.presence.to(self.presence.device) if classes else self.presence[:, None]
+
+    @property
     def maps(self) -> Sequence[Tensor]:
         """One float32 (H, W) map in [0, 1] per image."""
         return self._each("probabilities")
@@ -61,6 +73,10 @@ class Result:
     def masks(self) -> Sequence[Tensor]:
         """One bool (H, W) mask per image."""
         return self._each("masks")
+
+    def label_maps(self) -> Sequence[Tensor]:
+        """One uint8 (H, W) map per image: 0 for nothing, or else 1 + the place of the pixel's class in `labels`."""
+        return self._each("masks", pictures.label_map)
 
     def boxes(self) -> Tensor:
         """(N, 4) xyxy of each mask's outermost pixels; zeros where it is empty."""
@@ -72,18 +88,28 @@ class Result:
         """(N,) in [0, 1]: an estimate of each mask's IoU with the true one."""
         return self.working.confidence(self.shapes, self.presence)
 
-    def cutouts(self, *, trim: bool = False) -> Sequence[Tensor]:
-        """One uint8 (4, H, W) RGBA picture per image, with a soft edge. `trim` crops each to its object."""
-        paint = pictures.trimmed_cutout if trim else pictures.cutout
-        return self._each("cutouts", lambda one: paint(one).contiguous())
+    def cutouts(
+        self, *, trim: bool = False, background: Colour | None = None, canvas: Extent | None = None
+    ) -> Sequence[Tensor]:
+        """One uint8 (4, H, W) RGBA picture per image, with a soft edge.
+
+        Args:
+            trim: crop each to its object.
+            background: lay each on this colour, which makes it (3, H, W) RGB.
+            canvas: centre each object on this width and height, shrinking it if need be to leave a margin.
+        """
+        style = CutoutStyle.of(trim, background, canvas)
+        return self._each(
+            "cutouts", lambda one: style.applied_to(pictures.cutout(one), one.original.profile).contiguous()
+        )
 
     def overlays(self) -> Sequence[Tensor]:
         """One uint8 (3, H, W) picture per image, dimmed outside its outlined mask."""
-        return self._each("overlays")
+        return self._each("overlays", lambda one: pictures.overlay(one).contiguous())
 
     def instances(self) -> Sequence[dict[str, Tensor]]:
         """Each mask's K objects, best first: bool `masks` (K, 1, H, W), `boxes` (K, 4), `scores` and `labels` (K,)."""
-        return self._each("masks", lambda one: one.instances().as_detections(self.presence.device))
+        return self._each("masks", lambda one: one.detections(self.presence.device))
 
     def save(
         self,
@@ -91,13 +117,17 @@ class Result:
         kinds: Iterable[str] = ("maps", "masks", "cutouts", "overlays"),
         *,
         trim: bool = False,
+        background: Colour | None = None,
+        canvas: Extent | None = None,
+        format: str = "png",
         export: Iterable[str] = (),
         val: float = 0,
         overwrite: bool = False,
     ) -> Summary:
         """Write pictures and an index, as `cosal run` does. Images that are not files are named by their places."""
+        style = CutoutStyle.of(trim, background, canvas, format)
         found = moved_to(self.sketches(), "cpu"), self.confidence.cpu(), self.originals, self.working.sought
-        summary = save_result(*found, folder, kinds, trim=trim, export=export, val=val, overwrite=overwrite)
+        summary = save_result(*found, folder, kinds, style=style, export=export, val=val, overwrite=overwrite)
         for notice in summary.notices():
             warnings.warn(notice, stacklevel=2)
         return summary
@@ -110,7 +140,7 @@ class Result:
     def sketches(self, with_masks: bool = True) -> Sketches:
         """All that full-size pictures are drawn from, but for the originals."""
         working, shapes = self.working, self.shapes if with_masks else None
-        return Sketches(working.images, working.maps, self.presence, shapes, working.follows_edges)
+        return Sketches(working.images, working.maps, self.presence, shapes, working.follows_edges, working.classes)
 
     def __repr__(self) -> str:
         if not len(self):

@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from cosal_torch.api import saliency
-from cosal_torch.common_object import CommonObject
+from cosal_torch.common_object import Fitted
 from cosal_torch.data.samples import label_of
 from cosal_torch.functional.saliency.crops import best_crops, whole_pixel_boxes
 from cosal_torch.io.images import read_image, read_pixels
@@ -67,9 +67,9 @@ def _in_rgb(image: Image.Image | Tensor) -> Tensor:
 
 
 class _SaliencyTransform(v2.Transform):
-    def __init__(self, method: str | CommonObject = "prior") -> None:
+    def __init__(self, method: str | Fitted = "prior") -> None:
         super().__init__()
-        if not isinstance(method, CommonObject):
+        if not isinstance(method, Fitted):
             check_choice("method, if not a fitted object,", method, SINGLE_IMAGE_METHODS)
         self.method = method
 
@@ -103,7 +103,7 @@ class SalientCrop(_SaliencyTransform):
     Each image of a batch gets its own window.
     """
 
-    def __init__(self, aspect: float = 1.0, scale: float = 1.0, method: str | CommonObject = "prior") -> None:
+    def __init__(self, aspect: float = 1.0, scale: float = 1.0, method: str | Fitted = "prior") -> None:
         super().__init__(method)
         check_number("aspect", aspect, 1e-4, 1e4)
         check_number("scale", scale, 0.01, 1)
@@ -138,7 +138,7 @@ class SaliencyMix(_SaliencyTransform):
     Each box's share of the image is drawn from Beta(alpha, alpha).
     """
 
-    def __init__(self, num_classes: int, alpha: float = 1.0, method: str | CommonObject = "prior") -> None:
+    def __init__(self, num_classes: int, alpha: float = 1.0, method: str | Fitted = "prior") -> None:
         super().__init__(method)
         check_number("num_classes", num_classes, 1, whole=True)
         check_number("alpha", alpha, 1e-6)

@@ -12,6 +12,7 @@ from cosal_torch.jobs.commands import mask_request, method_from
 from cosal_torch.methods import shared_method
 from cosal_torch.methods.interface import Method
 from cosal_torch.outputs.ownership import Request
+from cosal_torch.registry import DEFAULT_METHOD
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class JobSettings:
     """As for `jobs.run`."""
 
     device: torch.device
-    method: str = "appearance"
+    method: str = DEFAULT_METHOD
     parameters: dict[str, Any] = field(default_factory=dict)
     refine: str | None = None
     refiner: str | None = None
@@ -33,4 +34,4 @@ class JobSettings:
         return FindObject({}, self.finder(), choose_refiner(self.refine, self.refiner, self.device))
 
     def request(self) -> Request:
-        return mask_request(("run",), self.save, self.export, trim=False)
+        return mask_request(("run",), self.save, self.export)

@@ -50,7 +50,13 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _add_method(parser: argparse.ArgumentParser, methods: Collection[str]) -> None:
-    parser.add_argument("--method", choices=list(methods), default=next(iter(methods)), help="default: %(default)s")
+    default = registry.DEFAULT_METHOD if registry.DEFAULT_METHOD in methods else next(iter(methods))
+    parser.add_argument("--method", choices=list(methods), default=default, help="default: %(default)s")
+
+
+def _add_tiles(parser: argparse.ArgumentParser) -> None:
+    purpose = f"also look at NxN overlapping parts of each image, for small objects; up to {registry.MAX_TILES}"
+    parser.add_argument("--tiles", type=_whole, default=1, metavar="N", help=purpose)
 
 
 def _add_device(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +85,7 @@ def _add_prompts(parser: argparse.ArgumentParser) -> None:
         "--prompts",
         type=Path,
         help="which object is meant: a folder that mirrors the inputs, with a mask for some of them, or a JSON file "
-        'such as {"cats/a.jpg": {"box": [10, 20, 90, 80]}}',
+        'such as {"cats/a.jpg": {"box": [10, 20, 90, 80]}}. Prompts with a "label" are classes',
     )
 
 
@@ -98,8 +104,8 @@ def _add_job(parser: argparse.ArgumentParser, has_report_option: bool = True) ->
 
 
 def _add_saving(parser: argparse.ArgumentParser) -> None:
-    kinds = f"any of {','.join(registry.PICTURES)} (default: maps)"
-    parser.add_argument("--save", type=_some_of(registry.PICTURES), default=["maps"], metavar="KINDS", help=kinds)
+    kinds = f"any of {','.join(registry.SAVED_KINDS)} (default: maps)"
+    parser.add_argument("--save", type=_some_of(registry.SAVED_KINDS), default=["maps"], metavar="KINDS", help=kinds)
     parser.add_argument("--refine", choices=list(registry.REFINERS), help="redraw the masks with SAM 2")
     parser.add_argument("--refiner", metavar="MODEL", help="the name or folder of another SAM 2 model")
 
@@ -107,6 +113,10 @@ def _add_saving(parser: argparse.ArgumentParser) -> None:
 def _add_mask_outputs(parser: argparse.ArgumentParser) -> None:
     _add_saving(parser)
     parser.add_argument("--trim", action="store_true", help="crop each cut-out to its object")
+    parser.add_argument("--background", metavar="COLOUR", help="lay each cut-out on it, as in white or '#f5f5f5'")
+    parser.add_argument("--canvas", metavar="WxH", help="centre each cut-out on it with a margin, as in 2000x2000")
+    cutout_format = "of the cut-outs; jpeg needs a background (default: %(default)s)"
+    parser.add_argument("--format", choices=list(registry.CUTOUT_FORMATS), default="png", help=cutout_format)
     formats = f"training labels, in any of {','.join(registry.EXPORTS)}"
     parser.add_argument("--export", type=_some_of(registry.EXPORTS), default=[], metavar="FORMATS", help=formats)
     parser.add_argument(
@@ -150,6 +160,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_method(run, registry.METHODS)
     _add_options(run, registry.METHODS)
     _add_prompts(run)
+    _add_tiles(run)
     _add_mask_outputs(run)
 
     fit = command("fit", "learn the object that all the inputs share, to find it later")
@@ -159,11 +170,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_method(fit, fittable)
     _add_options(fit, fittable)
     _add_prompts(fit)
+    _add_tiles(fit)
 
-    find = command("find", "find a fitted object in each image")
-    find.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit or discover")
+    find = command("find", "find a fitted object, or several as classes, in each image")
+    find.add_argument(
+        "thing", type=Path, metavar="OBJECT", help="a file from fit or discover; further ones may follow it"
+    )
     _add_job(find)
     _add_options(find, fittable)
+    _add_tiles(find)
     _add_mask_outputs(find)
 
     discover = command("discover", "list the things that recur in all the inputs, and which images hold each")
@@ -185,6 +200,8 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("predictions", type=Path, metavar="PREDICTIONS", help="a folder of maps, or one map")
     evaluate.add_argument("masks", type=Path, metavar="MASKS", help="a folder of the same shape, or one mask")
     evaluate.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    worst = "how many groups and images to list, the lowest IoU first (default: %(default)s; --json has all)"
+    evaluate.add_argument("--worst", type=partial(_whole, least=0), default=20, metavar="N", help=worst)
     evaluate.add_argument("--plot", type=Path, metavar="FILE", help="draw the precision-recall curve there")
 
     _add_bench(command("bench", "time a whole job and its parts, on your images or synthetic ones", "bench:main"))

@@ -2,13 +2,17 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
 from cosal_torch.cli.plots import new_figure
-from cosal_torch.jobs.scoring import score_files
+from cosal_torch.jobs.scoring import Evaluation, score_files
 from cosal_torch.metrics import Scores, summarise
+
+_LISTED_FIGURES = ("iou", "max_f", "mae")
 
 
 def _plot(scores: Scores, path: Path) -> None:
@@ -19,11 +23,26 @@ def _plot(scores: Scores, path: Path) -> None:
     figure.savefig(path, dpi=150)
 
 
+def _listing(rows: list[dict[str, Any]], *names: str) -> str:
+    cells = [[*(row[name] for name in names), *(f"{row[name]:.4f}" for name in _LISTED_FIGURES)] for row in rows]
+    return tabulate(cells, (*names, *_LISTED_FIGURES), "plain", disable_numparse=True)
+
+
+def _tables(figures: dict[str, float], evaluation: Evaluation, worst: int) -> Iterator[str]:
+    yield tabulate([(name, round(figure, 4)) for name, figure in figures.items()], (), "plain", disable_numparse=True)
+    if worst and len(evaluation.groups) > 1:
+        yield _listing(evaluation.groups[:worst], "group", "images")
+    if worst and len(evaluation.images) > 1:
+        yield _listing(evaluation.images[:worst], "file")
+
+
 def main(arguments: Namespace) -> int:
-    count, scores = score_files(arguments.predictions, arguments.masks)
-    figures = {"images": count, **summarise(scores)}
-    rounded = [(name, round(figure, 4)) for name, figure in figures.items()]
-    print(json.dumps(figures, indent=2) if arguments.json else tabulate(rounded, (), "plain", disable_numparse=True))
+    evaluation = score_files(arguments.predictions, arguments.masks)
+    figures = {"images": len(evaluation.images), **summarise(evaluation.overall)}
+    if arguments.json:
+        print(json.dumps(figures | {"per_group": evaluation.groups, "per_image": evaluation.images}, indent=2))
+    else:
+        print(*_tables(figures, evaluation, arguments.worst), sep="\n\n")
     if arguments.plot:
-        _plot(scores, arguments.plot)
+        _plot(evaluation.overall, arguments.plot)
     return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
 from cosal_torch.io.images import Size
 from cosal_torch.io.originals import Original
-from cosal_torch.runtime.checks import check_number
+from cosal_torch.runtime.checks import check_number, group_size_fault
 
 
 class Member(NamedTuple):
@@ -54,6 +54,22 @@ class Batch:
         if len(set(self.lengths)) > 1:
             raise ValueError(f"groups of lengths {sorted(set(self.lengths))} cannot be stacked; use predict")
         return self.images.unflatten(0, (len(self.lengths), self.lengths[0] if self.lengths else 2))
+
+    def without_lone_images(self) -> "Batch":
+        """Those that are alone in their group become failures."""
+        if 1 not in self.lengths:
+            return self
+        is_kept = [length > 1 for length in self.lengths for _ in range(length)]
+        lone = (member for member, kept in zip(self.members, is_kept) if not kept)
+        return Batch(
+            self.images[is_kept],
+            None if self.masks is None else self.masks[is_kept],
+            [length for length in self.lengths if length > 1],
+            list(compress(self.members, is_kept)),
+            list(compress(self.sizes, is_kept)),
+            [*self.failures, *(Failure(member, group_size_fault(1), alone=True) for member in lone)],
+            list(compress(self.originals, is_kept)),
+        )
 
     def pin_memory(self) -> "Batch":
         masks = None if self.masks is None else self.masks.pin_memory()

@@ -19,11 +19,13 @@ from cosal_torch.io.images import Source
 from cosal_torch.io.labels import read_mask
 from cosal_torch.io.opening import UnreadableImageError, as_encoded
 from cosal_torch.io.originals import Original, read_shrunk
+from cosal_torch.registry import DEFAULT_METHOD, METHODS
 from cosal_torch.runtime.checks import MAX_GROUP_SIZE, check_number, group_size_fault
 from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 _Folder = str | os.PathLike[str]
+_DEFAULT = METHODS[DEFAULT_METHOD]
 _FEW_IMAGES = 8  # for which threads would cost more than they save
 
 
@@ -47,20 +49,24 @@ def _with_files_read(groups: Sequence[Sequence[Any]]) -> Sequence[Sequence[Any]]
 class GroupList(Dataset[Batch]):
     """Groups, or pairs, given as lists of images of any kind, with optional masks in like lists.
 
-    A file that cannot be read, and a group left with one image, go into the item's `failures`.
-    `size` is the working size of the model to be fed.
+    A file that cannot be read, and a group of fewer than `least_images`, go into the item's `failures`.
+    That and `size` are those of the model to be fed, and by default those of the default method.
     """
 
-    least_images = 2
-
     def __init__(
-        self, groups: Sequence[Sequence[Any]], masks: Sequence[Sequence[Any]] | None = None, *, size: int = 128
+        self,
+        groups: Sequence[Sequence[Any]],
+        masks: Sequence[Sequence[Any]] | None = None,
+        *,
+        size: int = _DEFAULT.size,
+        least_images: int = _DEFAULT.least_images,
     ) -> None:
         check_number("size", size, 1, whole=True)
+        check_number("least_images", least_images, 1, 2, whole=True)
         if any(isinstance(group, str | os.PathLike | bytes) for group in groups):
             raise TypeError("groups must be lists of images, not single paths")
         self.groups, self.masks, self.size = _with_files_read(groups), masks and _with_files_read(masks), size
-        self.lengths = [len(group) for group in groups]
+        self.lengths, self.least_images = [len(group) for group in groups], least_images
         if masks is not None and [len(group) for group in masks] != self.lengths:
             raise ValueError("masks must hold one mask for each image of each group")
 
@@ -129,14 +135,12 @@ def _folders_with_images(root: _Folder, masks: _Folder | None = None) -> list[tu
 class SingleImages(GroupList):
     """Each image of a list, or from a folder down, by itself: what a `CommonObject` takes."""
 
-    least_images = 1
-
-    def __init__(self, images: _Folder | Sequence[Source], *, size: int = 128) -> None:
+    def __init__(self, images: _Folder | Sequence[Source], *, size: int = _DEFAULT.size) -> None:
         if isinstance(images, str | os.PathLike):
             images = [
                 str(Path(images, folder, name)) for folder, names in _folders_with_images(images) for name in names
             ]
-        super().__init__([[image] for image in images], size=size)
+        super().__init__([[image] for image in images], size=size, least_images=1)
 
 
 class GroupFolder(GroupList):
@@ -145,14 +149,21 @@ class GroupFolder(GroupList):
     `masks` is a tree of the same shape, in which a mask has its image's name with any extension.
     """
 
-    def __init__(self, root: _Folder, masks: _Folder | None = None, *, size: int = 128) -> None:
+    def __init__(
+        self,
+        root: _Folder,
+        masks: _Folder | None = None,
+        *,
+        size: int = _DEFAULT.size,
+        least_images: int = _DEFAULT.least_images,
+    ) -> None:
         folders = _folders_with_images(root, masks)
         if masks is not None and not os.path.isdir(masks):
             raise FileNotFoundError(f"there is no folder of masks at {os.fspath(masks)}")
         self.names = [folder.as_posix() for folder, _ in folders]
         groups = [[str(Path(root, folder, name)) for name in names] for folder, names in folders]
         paired = None if masks is None else [counterparts(names, Path(masks, folder)) for folder, names in folders]
-        super().__init__(groups, paired, size=size)
+        super().__init__(groups, paired, size=size, least_images=least_images)
 
 
 class ClassPairs(GroupList):
@@ -172,7 +183,7 @@ class ClassPairs(GroupList):
         labels: Sequence[Hashable] | None = None,
         masks: Sequence[Source] | None = None,
         *,
-        size: int = 128,
+        size: int = _DEFAULT.size,
         seed: int = 0,
     ) -> None:
         labels = labels_of(dataset) if labels is None else labels

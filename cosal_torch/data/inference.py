@@ -3,38 +3,42 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cosal_torch.common_object import CommonObject
+from cosal_torch.common_object import Fitted
 from cosal_torch.data.batches import Batch, collate
 from cosal_torch.data.samples import image_of, label_of
-from cosal_torch.group import Group
+from cosal_torch.group import Group, least_images
 from cosal_torch.io.images import Pixels
 from cosal_torch.io.originals import Original
 from cosal_torch.methods.interface import Findings
 from cosal_torch.methods.running import find_in_groups
 from cosal_torch.module import CoSaliency, shrink_batch
+from cosal_torch.registry import DEFAULT_METHOD, METHODS
 from cosal_torch.result import Result
 from cosal_torch.runtime.checks import check_group_size, check_images
 from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.streams import overlapped
 
-Model = CoSaliency | CommonObject
+Model = CoSaliency | Fitted
 
 
 @in_float32
 def predict_batch(model: Model, batch: Batch) -> Result:
     """One result for all the batch's images. Its groups run together, whatever their lengths."""
     if (size := batch.images.shape[-1]) != model.size:
-        raise ValueError(f"the dataset's size is {size}; make it with size={model.size} for this model")
+        if size != METHODS[DEFAULT_METHOD].size or size < model.size:
+            raise ValueError(f"the dataset's size is {size}; make it with size={model.size} for this model")
+        batch = replace(batch, images=shrink_batch(batch.images, model.method)[1])  # one that was left at its default
     method, originals = model.method, batch.originals or [Original(size) for size in batch.sizes]
-    if isinstance(model, CommonObject):
+    if isinstance(model, Fitted):
         return Group(batch.images, originals).search(method, model.learnt_on(method.device), model.digest)
     for length in set(batch.lengths):
-        check_group_size(length)
+        check_group_size(length, least_images(method.name))
     if len(set(batch.lengths)) == 1:
         findings = Findings(*(field.flatten(0, 1) for field in model.find_shrunk(batch.stacked().to(method.device))))
     else:
@@ -43,11 +47,11 @@ def predict_batch(model: Model, batch: Batch) -> Result:
 
 
 def _predict_by_label(model: CoSaliency, images: Tensor, labels: list[Any]) -> Result:
-    """The images of a label are a group. One that is alone has no object."""
+    """The images of a label are a group. One that is alone has no object, if the method needs a partner."""
     places = defaultdict(list)
     for place, label in enumerate(labels):
         places[label].append(place)
-    groups = [members for members in places.values() if len(members) > 1]
+    groups = [members for members in places.values() if len(members) >= least_images(model.method.name)]
     if alone := len(places) - len(groups):
         warnings.warn(f"images alone with their label in a batch get no object: {alone}; use ClassPairs", stacklevel=2)
     images, shrunk = shrink_batch(images, model.method)
@@ -67,7 +71,7 @@ def _predict_plain(model: Model, batch: Any) -> Result:
     if not isinstance(images, Tensor):
         got = type(images).__name__
         raise TypeError(f"a batch must hold a tensor of images, got {got}; for files, use a cosal_torch.data dataset")
-    if isinstance(model, CommonObject):
+    if isinstance(model, Fitted):
         return model(images.flatten(0, 1) if images.ndim == 5 else images).flatten()
     if images.ndim == 5:
         return model(images).flatten()
@@ -91,6 +95,8 @@ def predict(model: Model, loader: Iterable[Any]) -> Iterator[tuple[Any, Result]]
             batch = collate(batch)
         if not isinstance(batch, Batch):
             return batch
+        if isinstance(model, CoSaliency) and least_images(model.method.name) > 1:
+            batch = batch.without_lone_images()
         for failure in batch.failures:
             warnings.warn(f"left out {failure.member.path or failure.member}: {failure.cause}", stacklevel=2)
         return batch.to(model.method.device)

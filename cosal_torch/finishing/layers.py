@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.finishing.classes import ClassMaps
 from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels, without_haze
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
@@ -43,6 +44,7 @@ class Sketches(NamedTuple):
     shapes: Shapes | None = None
     follows_edges: bool = False
     """Whether the maps take the original's edges when they are enlarged."""
+    classes: ClassMaps | None = None
 
 
 class Stencils(NamedTuple):
@@ -85,13 +87,13 @@ class _Canvas:
             self.masks = draw_outlines(mask_rules, self.photos)
 
 
-def outlined(images: Tensor, masks: Tensor) -> Tensor:
+def outlined(images: Tensor, masks: Tensor, colour: Sequence[int] = _TINT) -> Tensor:
     """Dim what lies outside the (B, H, W) bool masks of (B, 3, H, W) images, and outline them."""
     width, masks = max(1, max(masks.shape[1:]) // _PIXELS_PER_LINE_WIDTH), masks[:, None]
     padded = F.pad(masks.to(torch.uint8), (width,) * 4, mode="replicate").bool()
     rows, columns = padded[..., width:-width], padded[:, :, width:-width]
     inner = rows[:, :, : -2 * width] & rows[:, :, 2 * width :] & columns[..., : -2 * width] & columns[..., 2 * width :]
-    tint = vector(images, *_TINT, dtype=torch.uint8)[:, None, None]
+    tint = vector(images, *colour, dtype=torch.uint8)[:, None, None]
     return torch.where(masks & ~inner, tint, torch.where(masks, images, images // 3))
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from cosal_torch.finishing.classes import ClassMaps
 from cosal_torch.finishing.confidence import mask_confidence
 from cosal_torch.finishing.layers import Shapes
 from cosal_torch.finishing.masks import make_masks
@@ -34,6 +35,8 @@ class Working:
     refiner: str | None = None
     sought: str = ""
     """The digest of the fitted object that was searched for, if one was."""
+    classes: ClassMaps | None = None
+    """Of the images in one flat stack, if several classes were sought."""
 
     @property
     def follows_edges(self) -> bool:
@@ -48,7 +51,13 @@ class Working:
         if not self.maps.numel():
             return self.maps.bool()
         cost, style = pixel_cost(*self.maps.shape[-2:]), METHODS[self.method].style
-        (masks,) = in_chunks(lambda images, maps: [make_masks(images, maps, style)], self._flat(), device, cost)
+
+        def make(images: Tensor, maps: Tensor) -> list[Tensor]:
+            # Mending would find thin parts on a plain backdrop even in the dimmed map of an image without the object.
+            is_shown = maps.amax((1, 2), keepdim=True) > (0 if style is MapStyle.GREY else 0.5)
+            return [make_masks(images, maps, style) & is_shown]
+
+        (masks,) = in_chunks(make, self._flat(), device, cost)
         return masks.view(self.maps.shape)
 
     @in_float32

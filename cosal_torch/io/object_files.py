@@ -1,4 +1,4 @@
-"""The file in which a common object is saved: safetensors, with a header of JSON."""
+"""The file in which a common object, or several classes, are saved: safetensors, with a header of JSON."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cosal_torch.io.files import written_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+SUFFIX = ".safetensors"
 _HEADER_KEY = "cosal_torch.CommonObject"
 
 
@@ -18,10 +19,13 @@ class StoredObject(NamedTuple):
     settings: dict[str, Any]
     tensors: dict[str, Tensor]
     version: int = FORMAT_VERSION
+    labels: tuple[str, ...] = ()
+    """Of several classes. Each tensor's name then begins with its class's place, and a slash."""
 
 
 def encode_object(stored: StoredObject) -> bytes:
     header = {"format_version": stored.version, "method": stored.method, "settings": stored.settings}
+    header |= {"labels": stored.labels} if stored.labels else {}
     tensors = {name: tensor.clone().contiguous() for name, tensor in stored.tensors.items()}
     return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)})
 
@@ -62,4 +66,7 @@ def read_object(path: Path) -> StoredObject:
         raise ValueError(f"{path} has format version {version}, and {reads}: upgrade cosal_torch")
     if not isinstance(method, str) or not isinstance(settings, dict) or "size" not in settings:
         raise ValueError(f"{path} is damaged: it lacks its method or its settings")
-    return StoredObject(method, settings, tensors, version)
+    labels = header.get("labels", [])
+    if not isinstance(labels, list) or len(set(map(str, labels))) < len(labels):
+        raise ValueError(f"{path} is damaged: its labels are not a list of different names")
+    return StoredObject(method, settings, tensors, version, tuple(labels))

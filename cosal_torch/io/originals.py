@@ -78,8 +78,8 @@ class Original(NamedTuple):
         self._check_unchanged(content)
         return content
 
-    def read_shrunk(self, side: int) -> Tensor:
-        """The original at another working size."""
+    def read_shrunk(self, side: int | Size) -> Tensor:
+        """The original at another working size, or of that shape."""
         assert self.source is not None
         pixels, _ = read_draft(self.source, self.draft_side)
         self._check_unchanged()
@@ -90,8 +90,8 @@ class Original(NamedTuple):
             raise ChangedImageError(f"{self.source} has changed since it was analysed; run it again")
 
 
-def shrink(pixels: Pixels, side: int) -> Tensor:
-    """-> (3, side, side) uint8 in sRGB."""
+def shrink(pixels: Pixels, side: int | Size) -> Tensor:
+    """-> (3, side, side) uint8 in sRGB, or of that shape."""
     return to_srgb(resize_images(pixels.flattened()[None], side)[0], pixels.profile)
 
 
@@ -161,11 +161,11 @@ def hold_images(images: Iterable[Source]) -> list[Held]:
     return list(map(_hold, images))
 
 
-def hold_group(images: Iterable[Source], is_prompted: bool = False) -> list[Held]:
-    """`hold_images` for a group, whose size is checked before anything is read."""
-    _check_is_sequence(images, "pass a list of them. For folders use data.GroupFolder, and for one image saliency")
+def hold_group(images: Iterable[Source], least: int = 2) -> list[Held]:
+    """`hold_images` for a group of at least so many, whose size is checked before anything is read."""
+    _check_is_sequence(images, "pass a list of them, such as [photo]. For folders use data.GroupFolder")
     if isinstance(images, Sized):
-        check_group_size(len(images), is_prompted)
+        check_group_size(len(images), least)
     held = hold_images(islice(images, MAX_GROUP_SIZE + 1))
-    check_group_size(len(held), is_prompted)
+    check_group_size(len(held), least)
     return held

@@ -1,8 +1,11 @@
 """Reading a mask that someone painted as a prompt: in any colours, on black, on white or on a clear layer."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import ImageColor
 from torch import Tensor
 
 from cosal_torch.functional.masks.morphology import dilate
@@ -17,6 +20,7 @@ _CLEAR_BORDER = 0.98  # the share of the border that must be one colour, for tha
 _LABEL_REACH, _SURROUNDING_REACH = 3, 10  # levels
 _LEAST_LABEL_PIXELS = 4
 _FAINTEST_PAINT, _MOST_EXACT_LEVELS = 16, 16
+_LEAST_PAINT_SHARE = 0.002  # of the flat paint; less of one colour is a compression artefact
 _FRAME = 2  # pixels
 _DEEP_WHITE, _DEEP_STEP = 65535, 257
 
@@ -133,3 +137,53 @@ def read_painted_mask(source: Source) -> Tensor:
     ) is not None:
         return classes
     return (colours > 0).any(0) if is_numbers else _from_colours(colours)
+
+
+class Paint(NamedTuple):
+    """What one class is painted with."""
+
+    levels: tuple[int, ...]
+    """Red, green and blue, or a class number alone."""
+
+    @staticmethod
+    def named(name: str | int) -> "Paint":
+        return Paint((int(name),) if str(name).isdecimal() else ImageColor.getrgb(str(name))[:3])
+
+    def matches(self, other: "Paint") -> bool:
+        if len(self.levels) == 1 or len(other.levels) == 1:
+            return self == other
+        return max(abs(own - theirs) for own, theirs in zip(self.levels, other.levels)) < _SAME_COLOUR
+
+    def __str__(self) -> str:
+        return str(self.levels[0]) if len(self.levels) == 1 else f"#{bytes(self.levels).hex()}"
+
+
+def _paints(colours: Tensor, is_painted: Tensor) -> list[Paint]:
+    """The colours that lie in flat patches, commonest first, and so not those of soft edges."""
+    is_flat = _is_flat(colours.to(torch.uint8)).all(0) & is_painted
+    packed = (colours[0] << 16 | colours[1] << 8 | colours[2])[is_flat if is_flat.any() else is_painted]
+    values, counts = packed.unique(return_counts=True)
+    counts, order = counts.sort(descending=True, stable=True)
+    paints: list[Paint] = []
+    for value in values[order[counts >= min(_LEAST_PAINT_SHARE * len(packed), int(counts[0]))]].tolist():
+        if not any(map((paint := Paint(tuple(value.to_bytes(3)))).matches, paints)):
+            paints.append(paint)
+    return paints
+
+
+def read_painted_classes(source: Source) -> dict[Paint, Tensor]:
+    """`read_painted_mask`, as an (H, W) bool mask for each colour or class number in it."""
+    if (encoded := as_encoded(source)) is not None:
+        with opened(encoded) as image:
+            return read_painted_classes(image)
+    if not (is_painted := read_painted_mask(source)).any():
+        return {}
+    levels = mask_levels(source)
+    colours = (levels if len(levels) % 2 else levels[:-1]).expand(3, -1, -1)
+    painted = colours[:, is_painted]
+    if (painted == painted[0]).all() and (painted.max() <= _SAME_COLOUR or painted.max() > _WHITE):
+        return {Paint((number,)): is_painted & (colours[0] == number) for number in painted[0].unique().tolist()}
+    paints = _paints(colours, is_painted)
+    distances = [_distance(colours, torch.tensor(paint.levels)[:, None, None]) for paint in paints]
+    nearest = torch.stack(distances).argmin(0)
+    return {paint: is_painted & (nearest == place) for place, paint in enumerate(paints)}

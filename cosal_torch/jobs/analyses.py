@@ -10,17 +10,20 @@ from torch import Tensor
 from cosal_torch.api import saliency
 from cosal_torch.finishing.layers import Shapes, Sketches
 from cosal_torch.functional import best_crops, salient_points
+from cosal_torch.functional.image.tiles import Tiling
 from cosal_torch.functional.saliency.crops import whole_pixel_boxes
-from cosal_torch.group import Group
+from cosal_torch.group import Group, Sought, least_images, tiling_for
 from cosal_torch.io.images import Size
 from cosal_torch.methods import SINGLE_IMAGE_SIZE
 from cosal_torch.methods.interface import Method
-from cosal_torch.methods.running import Learnt, find_in_groups, find_in_stream
+from cosal_torch.methods.running import Learnt, find_in_stream
 from cosal_torch.outputs import index
 from cosal_torch.outputs.index import Row
 from cosal_torch.prompt import Prompt
 from cosal_torch.result import Result
 from cosal_torch.runtime.constants import upload
+
+_Prompts = Mapping[int, Sequence[Prompt]]
 
 
 class Found(NamedTuple):
@@ -50,7 +53,8 @@ class Found(NamedTuple):
         assert self.extents is not None
         if self.confidence is None:
             return index.extent_row(self.extents[0].tolist(), size)
-        return index.mask_row(self.extents[0].tolist(), size, float(self.sketches.presence), float(self.confidence))
+        row = index.mask_row(self.extents[0].tolist(), size, float(self.sketches.presence), float(self.confidence))
+        return row | index.class_row(self.sketches.classes)
 
 
 def _row_of_likeliest(rows: Sequence[Row]) -> Row:
@@ -68,6 +72,9 @@ class Analysis(ABC):
     """How many 128-pixel images one of its images is worth."""
     is_grouped = False
     """Whether an image's result depends on the others of its folder."""
+    least_images = 2
+    """That such a folder needs, without a prompt."""
+    tiling: Tiling | None = None
     refiner: str | None = None
     columns: Sequence[str] = ("width", "height", "area")
     """Of the index, beyond the first five."""
@@ -75,10 +82,10 @@ class Analysis(ABC):
     """All that decides its results."""
 
     @abstractmethod
-    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: Mapping[int, Prompt]) -> Found:
+    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: _Prompts) -> Found:
         """Images in groups of `lengths`, or without those each alone, by what was last learnt."""
 
-    def learn(self, images: Group, prompts: Mapping[int, Prompt]) -> None:
+    def learn(self, images: Group, prompts: _Prompts) -> None:
         """From a sample of a group that is too large to hold."""
         raise NotImplementedError
 
@@ -89,22 +96,27 @@ class FindObject(Analysis):
     columns = index.MASK_COLUMNS
 
     def __init__(
-        self, settings: Mapping[str, Any], method: Method, refiner: str | None, learnt: Learnt | None = None
+        self,
+        settings: Mapping[str, Any],
+        method: Method,
+        refiner: str | None,
+        learnt: Sought | None = None,
+        tiles: int = 1,
     ) -> None:
-        self.settings, self.refiner = {**settings, "method": method.name, "refiner": refiner}, refiner
-        self.size, self.cost, self.is_grouped = method.size, method.cost, learnt is None
-        self._method, self._learnt = method, learnt
+        self.settings, self.refiner = {**settings, "method": method.name, "refiner": refiner, "tiles": tiles}, refiner
+        self.tiling, self.least_images = tiling_for(method, tiles), least_images(method.name)
+        self.size, self.cost = self.tiling.side if self.tiling else method.size, method.cost * tiles**2
+        self.is_grouped, self._method, self._learnt = learnt is None, method, learnt
 
-    def learn(self, images: Group, prompts: Mapping[int, Prompt]) -> None:
+    def learn(self, images: Group, prompts: _Prompts) -> None:
         self._learnt = images.prompted(prompts, self._method).learn(self._method)
 
-    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: Mapping[int, Prompt]) -> Found:
+    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: _Prompts) -> Found:
         method, images = self._method, images.prompted(prompts, self._method)
         if lengths is None:
             assert self._learnt is not None
             return Found.of(images.search(method, self._learnt))
-        findings = find_in_groups(method, images.images, lengths, method.device, images.marks)
-        return Found.of(images.result(method, findings))
+        return Found.of(images.find(method, lengths))
 
 
 def _unjudged(images: Tensor, maps: Tensor, masks: Tensor | None) -> Sketches:
@@ -119,7 +131,7 @@ class FindEach(Analysis):
         self.columns = (*index.MASK_COLUMNS, "object", *(f"presence-{place + 1}" for place in range(len(things))))
         self._method, self._things = method, things
 
-    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: Mapping[int, Prompt]) -> Found:
+    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: _Prompts) -> Found:
         method, learnt = self._method, list(self._things.values())
         each = find_in_stream(method, images.images, learnt, method.device) if learnt else []
         things = {kind: Found.of(images.result(method, findings)) for kind, findings in zip(self._things, each)}
@@ -130,7 +142,7 @@ class Saliency(Analysis):
     def __init__(self, method: str) -> None:
         self.settings = {"method": method}
 
-    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: Mapping[int, Prompt]) -> Found:
+    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: _Prompts) -> Found:
         maps = saliency(images.images, self.settings["method"])
         points = salient_points(maps)
         return Found(_unjudged(images.images, maps, points), index.mask_extents(points))
@@ -142,7 +154,7 @@ class Crop(Analysis):
     def __init__(self, method: str, aspect: float, scale: float) -> None:
         self.settings = {"method": method, "aspect": aspect, "scale": scale}
 
-    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: Mapping[int, Prompt]) -> Found:
+    def judge(self, images: Group, lengths: Sequence[int] | None, prompts: _Prompts) -> Found:
         maps = saliency(images.images, self.settings["method"])
         sizes = upload([length for original in images.originals for length in original.size], maps).view(-1, 2)
         boxes, focal_points = best_crops(maps, self.settings["aspect"], scale=self.settings["scale"], sizes=sizes)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
+from torch import Tensor
+
 from cosal_torch.finishing.layers import Sketches
 from cosal_torch.finishing.pictures import THUMBNAIL_SIDE
 from cosal_torch.finishing.refining.sam import SIDE as REFINER_SIDE
@@ -20,7 +22,7 @@ from cosal_torch.io.originals import Original
 from cosal_torch.jobs.analyses import Analysis
 from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.plan import Role, Task, Unit, pack
-from cosal_torch.jobs.reading import IMAGE_ERRORS, Failure, Reading, Squares
+from cosal_torch.jobs.reading import IMAGE_ERRORS, Decoded, Failure, Reading, Squares
 from cosal_torch.jobs.stamps import Stamper, Stamps
 from cosal_torch.jobs.workers import Workers
 from cosal_torch.jobs.writing import Order, Orders, write_all
@@ -28,7 +30,7 @@ from cosal_torch.outputs.folder import THUMBNAILS
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.ownership import Claim
 from cosal_torch.outputs.summary import Outcome, Status
-from cosal_torch.prompt import Prompt
+from cosal_torch.prompt import Prompt, has_positive
 from cosal_torch.runtime.checks import group_size_fault
 from cosal_torch.runtime.constants import upload
 from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor
@@ -45,11 +47,12 @@ class _Support(NamedTuple):
     """Why there is nothing to judge by."""
 
 
-class _Decoded(NamedTuple):
+class _Usable(NamedTuple):
     """An image that was read."""
 
     entry: Entry
     original: Original
+    strip: Tensor | None
     row: int
     """In its batch's stacks."""
     task: int
@@ -63,7 +66,7 @@ class Engine:
         self,
         analysis: Analysis,
         claim: Claim,
-        prompts: Mapping[str, Prompt],
+        prompts: Mapping[str, Sequence[Prompt]],
         workers: Workers,
         memory: SharedMemory,
         report: Callable[[Outcome], None],
@@ -112,7 +115,8 @@ class Engine:
             for_refiner=REFINER_SIDE if is_written and self._analysis.refiner else None,
             for_thumbnails=THUMBNAIL_SIDE if is_written and THUMBNAILS in self._claim.folder.kinds else None,
         )
-        return Reading.start([entry for task in batch for entry in task.entries], sides, self._workers, self._memory)
+        entries = [entry for task in batch for entry in task.entries]
+        return Reading.start(entries, sides, self._workers, self._memory, self._analysis.tiling if is_written else None)
 
     def _support_as_read(self, entries: Sequence[Entry], failures: Mapping[str, Failure]) -> _Support:
         """Files that are out of reach are left out of the stamp, so that the rest are redone once they are back."""
@@ -121,11 +125,11 @@ class Engine:
         fault = ""
         if not failures.keys().isdisjoint(self._prompts):
             fault = "its group's prompted image could not be read"
-        elif len(read) < 2 and self._prompts.keys().isdisjoint(read):
+        elif len(read) < self._analysis.least_images and not has_positive(self._prompts.get(name, ()) for name in read):
             fault = group_size_fault(len(read))
         return _Support(self._stamper.of_group(reached), len(reached) < len(entries), fault)
 
-    def _sift(self, batch: Sequence[Task], reading: Reading) -> list[_Decoded]:
+    def _sift(self, batch: Sequence[Task], reading: Reading) -> list[_Usable]:
         """Wait for a batch to be decoded. -> the images that can be judged; the others are reported."""
         outcomes, usable = enumerate(reading.wait()), []
         for number, (role, entries) in enumerate(batch):
@@ -135,8 +139,8 @@ class Engine:
             if role is Role.SAMPLE:
                 self._last_sample = support
             for entry, row, outcome in own:
-                if isinstance(outcome, Original) and not support.fault:
-                    usable.append(_Decoded(entry, outcome, row, number, support))
+                if isinstance(outcome, Decoded) and not support.fault:
+                    usable.append(_Usable(entry, *outcome, row, number, support))
                 elif role is Role.SAMPLE:
                     continue  # it is reported when its own turn comes
                 elif isinstance(outcome, Failure):
@@ -157,7 +161,9 @@ class Engine:
             stacks = self._memory.upload((squares.working, squares.for_refiner))
             if len(usable) < squares.working.shape[0]:
                 stacks = rows_of(stacks, upload([one.row for one in usable], stacks[0]))
-            images = Group(stacks[0], [one.original for one in usable], None, self._analysis.refiner, stacks[1])
+            originals, refiner = [one.original for one in usable], self._analysis.refiner
+            strips = {row: one.strip for row, one in enumerate(usable) if one.strip is not None}
+            images = Group(stacks[0], originals, {}, refiner, stacks[1], self._analysis.tiling, strips)
             if role is Role.SAMPLE:
                 self._analysis.learn(images, prompts)
                 return None
@@ -174,7 +180,7 @@ class Engine:
         orders = list(self._orders(usable, squares.for_thumbnails))
         return (Orders(orders, shared), found.sketches) if orders else None
 
-    def _orders(self, judged: Sequence[_Decoded], thumbnails: SharedTensor | None) -> Iterator[Order]:
+    def _orders(self, judged: Sequence[_Usable], thumbnails: SharedTensor | None) -> Iterator[Order]:
         for row, one in enumerate(judged):
             stamps = self._stamper.of(one.entry, one.support.stamp)
             if self._is_current(one.entry, stamps, one.support.is_partial):

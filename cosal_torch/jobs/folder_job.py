@@ -8,6 +8,7 @@ from typing import Self
 
 import torch
 
+from cosal_torch.functional.image.tiles import Tiling
 from cosal_torch.group import Group
 from cosal_torch.jobs.analyses import Analysis
 from cosal_torch.jobs.drawing import Drawer
@@ -22,7 +23,7 @@ from cosal_torch.jobs.stamps import Stamper
 from cosal_torch.jobs.workers import Workers
 from cosal_torch.outputs.concluding import conclude
 from cosal_torch.outputs.folder import OutputFolder
-from cosal_torch.outputs.names import Entry
+from cosal_torch.outputs.names import Entry, Folder
 from cosal_torch.outputs.ownership import Claim, Request, Standing, claim
 from cosal_torch.outputs.summary import Outcome, Status, Summary
 from cosal_torch.runtime.checks import group_size_fault
@@ -43,8 +44,7 @@ class FolderJob:
         inputs = held_inputs(options.inputs)
         if self.root.is_dir() and any(isinstance(path, Path) and path.samefile(self.root) for path in inputs):
             raise ValueError(f"the output folder must not be the input folder itself; use {self.root / 'out'}")
-        self.groups = find_groups(inputs, prompts_path(prompts), class_name)
-        self.entries = [entry for group in self.groups for entry in group.entries]
+        self._set_groups(find_groups(inputs, prompts_path(prompts), class_name))
         self.prompts = read_prompts(prompts, self.entries)
 
         staffing = Staffing.of(self.device, is_large(self.entries[:: rank.total]), options.workers)
@@ -64,18 +64,22 @@ class FolderJob:
             rank = held.enter_context(Rank.joined()) if is_shared else Rank()
             yield cls(options, rank, held, prompts, class_name)
 
-    def read_sample(self, side: int) -> tuple[Group, list[Entry], Summary]:
+    def label(self, labels_of: Callable[[Folder], tuple[str, ...]]) -> None:
+        """Say which classes are sought in each group, if any."""
+        self._set_groups([group.labelled(labels_of(group)) for group in self.groups])
+
+    def read_sample(self, side: int, tiling: Tiling | None = None) -> tuple[Group, list[Entry], Summary]:
         """All the inputs as one group on the host, or a sample of them. -> it, its entries, and those that failed."""
-        chosen, summary = sample_of(self.entries, self.prompts), Summary(self.root)
-        reading = Reading.start(chosen, Squares(side), self._workers, self._memory)
+        chosen, summary = sample_of(self.entries, self.prompts, tiling.tiles if tiling else 1), Summary(self.root)
+        reading = Reading.start(chosen, Squares(tiling.side if tiling else side), self._workers, self._memory)
         read = {}
         for row, (entry, outcome) in enumerate(zip(chosen, reading.wait())):
             if isinstance(outcome, Failure):
                 summary.add(Outcome(entry.name, Status.FAILED, *outcome))
             else:
-                read[row] = outcome
+                read[row] = outcome.original
         images = reading.squares.working.open()[list(read)]
-        return Group(images, list(read.values())), [chosen[row] for row in read], summary
+        return Group(images, list(read.values()), tiling=tiling), [chosen[row] for row in read], summary
 
     def sample_stamp(self) -> str:
         return Stamper({}, self.prompts).of_group(sample_of(self.entries, self.prompts))
@@ -99,6 +103,9 @@ class FolderJob:
                 conclude(claimed, self.groups, analysis.columns, summary)
         summary.seconds = time.monotonic() - self._started
         return summary
+
+    def _set_groups(self, groups: list[Folder]) -> None:
+        self.groups, self.entries = groups, [entry for group in groups for entry in group.entries]
 
     def _make_memory(self) -> SharedMemory:
         return SharedMemory(self.device)
@@ -125,7 +132,7 @@ class FolderJob:
             for entry in entries if len(entries) > MAX_JOB_GROUP_SIZE else ():
                 share.add(Outcome(entry.name, Status.FAILED, group_size_fault(len(entries), MAX_JOB_GROUP_SIZE)))
         groups = [group for group in self.groups if len(group.entries) <= MAX_JOB_GROUP_SIZE]
-        return plan_groups(groups, self.prompts, length, *place)
+        return plan_groups(groups, self.prompts, length, *place, analysis.tiling.tiles if analysis.tiling else 1)
 
     def _work(self, analysis: Analysis, claimed: Claim) -> Summary:
         """This rank's share."""

@@ -37,13 +37,13 @@ class Unit(NamedTuple):
     sample: Task | None = None
 
 
-def sample_of(entries: Sequence[Entry], prompted: Collection[str] = ()) -> list[Entry]:
-    """The prompted images, and others that are chosen by their names."""
+def sample_of(entries: Sequence[Entry], prompted: Collection[str] = (), tiles: int = 1) -> list[Entry]:
+    """The prompted images, and others that are chosen by their names. Tiled ones are larger, so fewer are held."""
 
     def rank(entry: Entry) -> tuple[bool, int]:
         return entry.name not in prompted, zlib.crc32(os.fsencode(entry.name))
 
-    if len(entries) <= WHOLE_SAMPLE_SIZE:
+    if len(entries) <= WHOLE_SAMPLE_SIZE // tiles**2:
         return sorted(entries, key=rank)
     count = SAMPLE_SIZE + sum(entry.name in prompted for entry in entries)
     return heapq.nsmallest(min(count, WHOLE_SAMPLE_SIZE), entries, rank)
@@ -58,13 +58,15 @@ def plan_singles(groups: Sequence[Folder], length: int, rank: int, ranks: int) -
     return [Unit([task]) for task in _streamed(entries, length)][rank::ranks]
 
 
-def plan_groups(groups: Sequence[Folder], prompted: Collection[str], length: int, rank: int, ranks: int) -> list[Unit]:
+def plan_groups(
+    groups: Sequence[Folder], prompted: Collection[str], length: int, rank: int, ranks: int, tiles: int = 1
+) -> list[Unit]:
     units = []
     for place, (_, entries) in enumerate(groups):
-        if len(entries) <= WHOLE_GROUP_SIZE:
+        if len(entries) <= WHOLE_GROUP_SIZE // tiles:
             units += [Unit([Task(Role.GROUP, entries)])] if place % ranks == rank else []
         elif tasks := list(_streamed(entries, length))[(rank - place) % ranks :: ranks]:
-            units.append(Unit(tasks, Task(Role.SAMPLE, sample_of(entries, prompted))))
+            units.append(Unit(tasks, Task(Role.SAMPLE, sample_of(entries, prompted, tiles))))
     return units
 
 

@@ -4,15 +4,17 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from cosal_torch.io.folders import find_file, image_folders, spelling
 from cosal_torch.io.originals import read_shrunk, stated_size
+from cosal_torch.marking import draw_marks
 from cosal_torch.outputs.names import Entry
-from cosal_torch.prompt import Prompt
+from cosal_torch.prompt import Prompt, check_classes, labelled_by_colour, labels_in, listed_prompts
 
-Prompts = str | os.PathLike[str] | Mapping[str, Prompt]
+Prompts = str | os.PathLike[str] | Mapping[str, Prompt | Sequence[Prompt]]
 
 _CHECKED_AT = 32  # any small working size shows whether a prompt fits
 
@@ -32,7 +34,18 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _from_json(path: Path) -> Iterator[tuple[str, Prompt]]:
+def _from_fields(given: dict[str, Any], folder: Path) -> list[Prompt]:
+    """A label that maps colours to names makes a prompt of each colour of the mask."""
+    try:
+        mask: dict[str, Any] = {"mask": find_file(folder, given["mask"])} if given.get("mask") else {}
+        if isinstance(given.get("label"), dict) and mask and len(given) == 2:
+            return Prompt.by_colour(mask["mask"], given["label"])
+        return [Prompt(**given | mask)]
+    except TypeError:
+        raise ValueError(f"a prompt may have {', '.join(one.name for one in fields(Prompt))}; got {given}") from None
+
+
+def _from_json(path: Path) -> Iterator[tuple[str, list[Prompt]]]:
     try:
         listed = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except KeyError as error:
@@ -40,14 +53,15 @@ def _from_json(path: Path) -> Iterator[tuple[str, Prompt]]:
     except ValueError as error:
         advice = "; write a backslash twice, or use /" if "escape" in str(error) else ""
         raise ValueError(f"{path} is neither a folder of masks nor JSON: {error}{advice}") from None
-    if not isinstance(listed, dict) or not all(isinstance(fields, dict) for fields in listed.values()):
-        raise ValueError(f'{path} must map paths to prompts, as in {{"cats/a.jpg": {{"box": [10, 20, 90, 80]}}}}')
-    for name, fields in listed.items():
+    form = 'must map paths to prompts, or lists of them, as in {"cats/a.jpg": {"box": [10, 20, 90, 80]}}'
+    if not isinstance(listed, dict):
+        raise ValueError(f"{path} {form}")
+    for name, given in listed.items():
+        each = given if isinstance(given, list) else [given]
+        if not all(isinstance(one, dict) for one in each):
+            raise ValueError(f"{path} {form}")
         try:
-            mask = {"mask": find_file(path.parent, fields["mask"])} if fields.get("mask") else {}
-            yield name, Prompt(**fields | mask)
-        except TypeError:
-            raise ValueError(f"{path}: {name} may have mask, box, points and negatives; got {fields}") from None
+            yield name, [prompt for one in each for prompt in _from_fields(one, path.parent)]
         except ValueError as error:
             raise ValueError(f"{path}: {name}: {error}") from None
 
@@ -56,18 +70,17 @@ def _check_fits(prompt: Prompt, entry: Entry) -> None:
     """By the image's header. It is decoded only to be sure of a mistake."""
     assert entry.source is not None
     try:
-        prompt.marks(stated_size(entry.source), _CHECKED_AT)
+        draw_marks([prompt], stated_size(entry.source), _CHECKED_AT, prompt.label)
     except ValueError:
-        prompt.marks(read_shrunk(entry.source, _CHECKED_AT)[1].size, _CHECKED_AT)
+        draw_marks([prompt], read_shrunk(entry.source, _CHECKED_AT)[1].size, _CHECKED_AT, prompt.label)
 
 
-def _matched(where: str, given: Iterable[tuple[str, Prompt]], entries: Sequence[Entry]) -> dict[str, Prompt]:
+def _matched(where: str, given: Iterable[tuple[str, object]], entries: Sequence[Entry]) -> dict[str, Sequence[Prompt]]:
     """A prompt names its image as the index does, or by its path."""
-    prompts, named = {}, {spelling(text): entry for entry in entries for text in (entry.path, entry.name) if text}
+    prompts: dict[str, Sequence[Prompt]] = {}
+    named = {spelling(text): entry for entry in entries for text in (entry.path, entry.name) if text}
     named |= {entry.name: entry for entry in entries}  # for two that differ only in their spelling
-    for name, prompt in given:
-        if not isinstance(prompt, Prompt):
-            raise TypeError("prompts must map the names of images to prompts, as in {'a.jpg': Prompt(box=...)}")
+    for name, own in given:
         if not (entry := named.get(name) or named.get(spelling(name)) or named.get(os.path.abspath(spelling(name)))):
             raise ValueError(
                 f"{where} has a prompt for {name}, which is no input; they are named like {entries[0].name}"
@@ -75,10 +88,11 @@ def _matched(where: str, given: Iterable[tuple[str, Prompt]], entries: Sequence[
         if entry.name in prompts:
             raise ValueError(f"{where} has a prompt for {entry.name} twice; keep one")
         try:
-            _check_fits(prompt, entry)
+            prompts[entry.name] = listed_prompts(own)
+            for prompt in prompts[entry.name]:
+                _check_fits(prompt, entry)
         except ValueError as error:
             raise ValueError(f"{where}: {name}: {error}") from None
-        prompts[entry.name] = prompt
     if not prompts:
         raise ValueError(f"there are no prompts in {where}")
     return prompts
@@ -88,10 +102,27 @@ def prompts_path(prompts: Prompts | None) -> Path | None:
     return Path(prompts).expanduser() if isinstance(prompts, str | os.PathLike) else None
 
 
-def read_prompts(prompts: Prompts | None, entries: Sequence[Entry]) -> dict[str, Prompt]:
+def read_prompts(prompts: Prompts | None, entries: Sequence[Entry]) -> Mapping[str, Sequence[Prompt]]:
     """By the images' names. Each is checked against its image now, so that a mistake stops the job before it starts."""
     if isinstance(prompts, Mapping) and prompts:
         return _matched("the mapping", ((str(name), prompt) for name, prompt in prompts.items()), entries)
     if (path := prompts_path(prompts)) is None:
         return {}
     return _matched(str(path), _from_folder(path, entries) if path.is_dir() else _from_json(path), entries)
+
+
+def with_colours_as_classes(
+    prompts: Mapping[str, Sequence[Prompt]], wants_classes: bool = False
+) -> Mapping[str, Sequence[Prompt]]:
+    """A mask's colours are classes where several are wanted: if a job says so, or any prompt has a label."""
+    return labelled_by_colour(prompts) if wants_classes or labels_in(prompts.values()) else prompts
+
+
+def labels_of_group(entries: Iterable[Entry], prompts: Mapping[str, Sequence[Prompt]]) -> tuple[str, ...]:
+    """The classes that its prompts name, once those are checked."""
+    own = {entry.name: prompts[entry.name] for entry in entries if entry.name in prompts}
+    try:
+        check_classes(own.values())
+    except ValueError as error:
+        raise ValueError(f"in the group of {next(iter(own))}, {error}") from None
+    return labels_in(own.values())

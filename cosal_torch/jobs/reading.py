@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from torch import Tensor
+
+from cosal_torch.functional.image.tiles import Tiling
 from cosal_torch.io.opening import MissingDecoderError, UnreadableImageError
 from cosal_torch.io.originals import Original, draft_side_for, read_draft, shrink
 from cosal_torch.jobs.workers import Workers
@@ -42,16 +45,25 @@ class Squares(NamedTuple, Generic[_Each]):
     for_thumbnails: _Each | None = None
 
 
+class Decoded(NamedTuple):
+    original: Original
+    strip: Tensor | None
+    """Its canvas, if it is a long strip that is to be tiled. Their shapes vary, so they are not in a stack."""
+
+
 @in_float32
-def _decode(sources: Sequence[str | bytes], shared: Squares[Any], first_row: int) -> list[Original | Failure]:
-    stacks, outcomes = as_tensors(shared), list[Original | Failure]()
+def _decode(
+    sources: Sequence[str | bytes], shared: Squares[Any], first_row: int, tiling: Tiling | None
+) -> list[Decoded | Failure]:
+    stacks, outcomes = as_tensors(shared), list[Decoded | Failure]()
     for row, source in enumerate(sources, first_row):
         try:
             pixels, original = read_draft(source, draft_side_for(stacks.working.shape[2]))
             for stack in stacks:
                 if stack is not None:
                     stack[row] = shrink(pixels, stack.shape[2])
-            outcomes.append(original)
+            strip_shape = tiling.strip_shape(original.size) if tiling else None
+            outcomes.append(Decoded(original, shrink(pixels, strip_shape) if strip_shape else None))
         except IMAGE_ERRORS as error:
             outcomes.append(Failure.of(error))
     return outcomes
@@ -61,14 +73,22 @@ class Reading(NamedTuple):
     """Images that are being decoded. The rows of those that fail hold nothing."""
 
     squares: Squares[SharedTensor]
-    futures: list[Future[list[Original | Failure]]]
+    futures: list[Future[list[Decoded | Failure]]]
 
     @staticmethod
-    def start(entries: Sequence[Entry], sides: Squares[int], workers: Workers, memory: SharedMemory) -> "Reading":
+    def start(
+        entries: Sequence[Entry],
+        sides: Squares[int],
+        workers: Workers,
+        memory: SharedMemory,
+        tiling: Tiling | None = None,
+    ) -> "Reading":
         squares = memory.allocate(Squares._make(side and blank((len(entries), 3, side, side)) for side in sides))
         sources, step = [entry.source for entry in entries], workers.images_per_call(len(entries))
         starts = range(0, len(entries), step)
-        return Reading(squares, [workers.submit(_decode, sources[at : at + step], squares, at) for at in starts])
+        return Reading(
+            squares, [workers.submit(_decode, sources[at : at + step], squares, at, tiling) for at in starts]
+        )
 
-    def wait(self) -> list[Original | Failure]:
+    def wait(self) -> list[Decoded | Failure]:
         return [outcome for future in self.futures for outcome in future.result()]

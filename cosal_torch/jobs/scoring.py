@@ -1,6 +1,9 @@
 """Scoring saved maps against true masks."""
 
+from collections.abc import Iterable, Iterator
+from itertools import groupby, repeat
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,7 +13,7 @@ from cosal_torch.io.folders import counterparts, image_folders
 from cosal_torch.io.images import read_pixels
 from cosal_torch.io.labels import has_class_palette, read_mask
 from cosal_torch.io.opening import opened
-from cosal_torch.metrics import Scores, mean_scores, score
+from cosal_torch.metrics import Scores, mean_scores, score, summarise
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 
@@ -48,7 +51,36 @@ def _score_pair(pair: tuple[Path, Path]) -> Scores:
     return score(round_to_uint8(F.interpolate(levels[None, None], mask.shape, mode="bilinear")[0]), mask[None])
 
 
-def score_files(predictions: Path, masks: Path) -> tuple[int, Scores]:
-    """Two folders of the same shape, or two files. -> how many pairs there are, and their mean scores."""
-    pairs = _pair_files(predictions, masks)
-    return len(pairs), mean_scores(map_in_threads(_score_pair, pairs, own_cores()))
+class Evaluation(NamedTuple):
+    overall: Scores
+    """The mean over all images."""
+    groups: list[dict[str, Any]]
+    """Each folder's name, number of images and figures, the lowest IoU first."""
+    images: list[dict[str, Any]]
+    """Likewise each mask's path and figures."""
+
+
+def _worst_first(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(rows, key=lambda row: row["iou"])
+
+
+def score_files(predictions: Path, masks: Path) -> Evaluation:
+    """Two folders of the same shape, or two files. Curves are kept for no more than one image at a time."""
+    pairs, groups, images = _pair_files(predictions, masks), [], []
+    names = (mask.relative_to(masks if masks.is_dir() else masks.parent) for _, mask in pairs)
+
+    def noting(scored: Iterable[tuple[Path, Scores]]) -> Iterator[Scores]:
+        for name, scores in scored:
+            images.append({"file": name.as_posix(), **summarise(scores)})
+            yield scores
+
+    def by_group() -> Iterator[Scores]:
+        for folder, scored in groupby(
+            zip(names, map_in_threads(_score_pair, pairs, own_cores())), lambda one: one[0].parent
+        ):
+            before = len(images)
+            mean = mean_scores(noting(scored))
+            groups.append({"group": folder.as_posix(), "images": len(images) - before, **summarise(mean)})
+            yield from repeat(mean, len(images) - before)
+
+    return Evaluation(mean_scores(by_group()), _worst_first(groups), _worst_first(images))

@@ -1,7 +1,7 @@
 """Stamps: digests of all that a result is made from. One that has not changed need not be computed again."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cosal_torch import __version__
@@ -26,7 +26,7 @@ def _describe(prompt: Prompt) -> str:
     mask = prompt.mask
     if not (mask is None or isinstance(mask, str | os.PathLike | bytes)):
         mask = mask_levels(mask).numpy().tobytes()
-    return repr((fingerprint(mask), prompt.box, prompt.points, prompt.negatives))
+    return repr((fingerprint(mask), prompt.all_boxes, prompt.points, prompt.negatives, prompt.absent, prompt.label))
 
 
 class Stamps(NamedTuple):
@@ -36,9 +36,9 @@ class Stamps(NamedTuple):
 
 
 class Stamper:
-    def __init__(self, settings: Mapping[str, Any], prompts: Mapping[str, Prompt]) -> None:
+    def __init__(self, settings: Mapping[str, Any], prompts: Mapping[str, Sequence[Prompt]]) -> None:
         self._settings = repr((__version__, sorted(settings.items())))
-        self._prompts = {name: _describe(prompt) for name, prompt in prompts.items()}
+        self._prompts = {name: list(map(_describe, listed)) for name, listed in prompts.items()}
         self._own: dict[str, str] = {}  # taken before the files are read, so that no change is missed
 
     def own(self, entry: Entry) -> str:

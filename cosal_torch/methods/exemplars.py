@@ -5,10 +5,12 @@ from torch import Tensor
 
 from cosal_torch.functional.matching.copies import vote_shares
 from cosal_torch.methods.interface import Groups
+from cosal_torch.methods.marks import Marks
 
 _SHORTLIST = 256  # images of a group that are compared for near-copies
 _WHOLE_VOTE = 1 << 10  # shares are summed as whole numbers, which repeats on CUDA
-_PROMPTED, _CHOSEN, _SHORTLISTED, _OTHER = range(4)
+_FIRST_POSITIVE, _NEGATIVE, _POSITIVE, _CHOSEN, _SHORTLISTED, _OTHER, _SPARE_COUNTER_EXAMPLE = range(7)
+_POSITIVE_QUOTA, _NEGATIVE_QUOTA = 0.75, 0.5  # of the exemplars, so that neither kind of mark crowds the other out
 
 
 def content_keys(images: Tensor) -> Tensor:
@@ -32,20 +34,34 @@ def _priorities(signatures: Tensor, can_vote: Tensor, groups: Groups, order: Ten
     return torch.full_like(order, _OTHER).scatter_reduce_(0, slots.flatten(), listed_priorities, "amin")
 
 
+def _with_marks(priorities: Tensor, marks: Marks, groups: Groups, count: int) -> Tensor:
+    def first_of(flags: Tensor, quota: float) -> Tensor:
+        before = flags.cumsum(0) - flags.long()
+        return flags & (before - before[groups.starts][groups.group] < quota * count)
+
+    is_positive = marks.is_positive
+    return (
+        priorities.masked_fill(marks.is_absent, _SPARE_COUNTER_EXAMPLE)
+        .masked_fill_(first_of(marks.is_marked & ~is_positive, _NEGATIVE_QUOTA), _NEGATIVE)
+        .masked_fill_(is_positive, _POSITIVE)
+        .masked_fill_(first_of(is_positive, _POSITIVE_QUOTA), _FIRST_POSITIVE)
+    )
+
+
 def exemplars_first(
-    keys: Tensor, signatures: Tensor, can_vote: Tensor, is_prompted: Tensor | None, groups: Groups, count: int
+    keys: Tensor, signatures: Tensor, can_vote: Tensor, marks: Marks | None, groups: Groups, count: int
 ) -> Tensor:
     """(T,) image indices: up to `count` exemplars of each group in turn, then the other images of each in turn.
 
-    Prompted images are exemplars. The rest are spread from dark to bright, with a burst counting as one photo.
+    Marked images are exemplars. The rest are spread from dark to bright, with a burst counting as one photo.
     """
     order = keys.argsort(stable=True)
     order = order[groups.group[order].argsort(stable=True)]
     if max(groups.lengths) <= count:
         return order
     priorities = _priorities(signatures, can_vote, groups, order, count)
-    if is_prompted is not None:
-        priorities = priorities.masked_fill(is_prompted[order], _PROMPTED)
+    if marks is not None:
+        priorities = _with_marks(priorities, marks._replace(rows=marks.rows[order]), groups, count)
     priorities = priorities * (groups.counts > count)[groups.group]  # a small group keeps the order it has alone
-    order = order[(groups.group * (_OTHER + 1) + priorities).argsort(stable=True)]
+    order = order[(groups.group * (_SPARE_COUNTER_EXAMPLE + 1) + priorities).argsort(stable=True)]
     return order[(groups.places() >= count).int().argsort(stable=True)]

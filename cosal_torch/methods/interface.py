@@ -20,8 +20,8 @@ from cosal_torch.runtime.devices import check_device
 Description = TypeVar("Description")
 Knowledge = TypeVar("Knowledge")
 
-INSIDE, OUTSIDE = 0, 1
-"""The planes of (T, 2, S, S) `marks`, in [0, 1], in which prompts say what is known to be object and background."""
+INSIDE, OUTSIDE, BOXED = 0, 1, 2
+"""The planes of (T, 3, S, S) `marks`, in [0, 1]: what prompts say is object, is background, and lies within a box."""
 
 
 class Findings(NamedTuple):
@@ -87,7 +87,9 @@ class SupportWeights(NamedTuple):
     shares: Tensor
     """(G, K): one for each photo, split among its near-copies. Zero for empty slots and blank images."""
     prompted: Tensor | None
-    """(G, K) bool, if the groups have prompts."""
+    """(G, K) bool: those with a mask, a box or a click on the object, if any has."""
+    counter_examples: Tensor | None = None
+    """(G, K) bool: those that are known to lack the object, if any is. They keep their shares and votes."""
 
 
 class Method(nn.Module, ABC, Generic[Description, Knowledge]):
@@ -97,6 +99,8 @@ class Method(nn.Module, ABC, Generic[Description, Knowledge]):
     style: ClassVar[MapStyle]
     knowledge_type: ClassVar[Any]
     """A named tuple of tensors, if what the method learns can be saved."""
+    confines_to_boxes: ClassVar[bool] = False
+    """Whether all that lies beyond an image's boxes is `OUTSIDE` to it. Otherwise a box is only an example."""
 
     def __init__(self, size: int, exemplars: int) -> None:
         super().__init__()

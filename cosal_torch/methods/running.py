@@ -13,8 +13,10 @@ from torch import Tensor
 
 from cosal_torch.methods.exemplars import exemplars_first
 from cosal_torch.methods.interface import Findings, Groups, Method
-from cosal_torch.methods.stack import Marks, Seen, Stack
+from cosal_torch.methods.marks import Marks
+from cosal_torch.methods.stack import Seen, Stack
 from cosal_torch.methods.support import SupportSet
+from cosal_torch.registry import METHODS
 from cosal_torch.runtime.chunks import chunk_budget, each_chunk
 
 
@@ -30,14 +32,15 @@ def learn(method: Method, exemplars: Seen, lengths: Sequence[int], **options: An
     knowledge, findings = method.learn(
         exemplars.description, groups, support_set.weights_for(exemplars.stack, groups.group), **options
     )
-    return Learnt(support_set, knowledge), exemplars.stack.settle(findings, support_set.is_shared()[groups.group])
+    is_shared = support_set.is_shared(METHODS[method.name].least_images)
+    return Learnt(support_set, knowledge), exemplars.stack.settle(findings, is_shared[groups.group])
 
 
 def find(method: Method, images: Seen, learnt: Learnt, group: Tensor | None = None) -> Findings:
     """`group` is each image's, where several groups were learnt."""
     group = torch.zeros_like(images.stack.keys) if group is None else group
     findings = method.find(images.description, learnt.knowledge, learnt.support_set.weights_for(images.stack, group))
-    return images.stack.settle(findings, learnt.support_set.is_shared()[group])
+    return images.stack.settle(findings, learnt.support_set.is_shared(METHODS[method.name].least_images)[group])
 
 
 def _blank_findings(images: Tensor) -> Findings:
@@ -69,7 +72,7 @@ def _stream(
 
 def _order(stack: Stack, lengths: Sequence[int], count: int) -> Tensor:
     groups = Groups.of(lengths, stack.images)
-    return exemplars_first(stack.keys, stack.signatures, stack.shows_something, stack.is_prompted, groups, count)
+    return exemplars_first(stack.keys, stack.signatures, stack.shows_something, stack.marks, groups, count)
 
 
 def choose_exemplars(images: Tensor, count: int, device: torch.device, marks: Marks | None = None) -> Stack:
@@ -97,7 +100,7 @@ def find_in_stream(
 def find_in_groups(
     method: Method, images: Tensor, lengths: Sequence[int], device: torch.device, marks: Marks | None = None
 ) -> Findings:
-    """Run on (T, 3, S, S) uint8 images in groups of `lengths`. With `marks`, each group must have a prompt."""
+    """Run on (T, 3, S, S) uint8 images in groups of `lengths`. With `marks`, all or none must have a prompt."""
     findings = _blank_findings(images)
     if not lengths:
         return findings

@@ -8,18 +8,10 @@ from torch import Tensor
 from cosal_torch.functional.image.views import Views, choose_views, into_view, out_of_view, view_images
 from cosal_torch.functional.matching.copies import layout_signatures
 from cosal_torch.methods.exemplars import content_keys
-from cosal_torch.methods.interface import INSIDE, OUTSIDE, Findings, Method
+from cosal_torch.methods.interface import Findings, Method
+from cosal_torch.methods.marks import FULL, Marks, confine_to_boxes, obey
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.trees import rows_of
-
-
-class Marks(NamedTuple):
-    """The prompts of a stack. Few images have one, so each names a row of the planes, of which the first is blank."""
-
-    planes: Tensor
-    """(1 + prompts, 2, S, S) uint8: `INSIDE` and `OUTSIDE`, as 0..255."""
-    rows: Tensor
-    """(T,) int64."""
 
 
 def _survey(images: Tensor) -> list[Tensor]:
@@ -43,10 +35,6 @@ class Stack(NamedTuple):
         keys, signatures, shows_something, *views = in_chunks(_survey, [images], device, cost)
         return Stack(images, keys, signatures, shows_something, Views(*views), marks)
 
-    @property
-    def is_prompted(self) -> Tensor | None:
-        return None if self.marks is None else self.marks.rows > 0
-
     def take(self, indices: Tensor, device: torch.device) -> "Stack":
         def rows(field: Tensor) -> Tensor:
             return field.index_select(0, indices).to(device)
@@ -60,7 +48,7 @@ class Stack(NamedTuple):
         images = view_images(self.images, self.views)
         if self.marks is None:
             return images, None
-        planes = self.marks.planes[self.marks.rows] / 255
+        planes = self.marks.planes[self.marks.rows] / FULL
         return images, into_view(planes, self.views, planes[:, :, 0, 0].clamp(max=planes[:, :, -1, -1]))
 
     def settle(self, findings: Findings, is_shared: Tensor) -> Findings:
@@ -69,9 +57,8 @@ class Stack(NamedTuple):
         maps = out_of_view(findings.maps, self.views).mul_(is_found[:, None, None])
         if self.marks is None:
             return Findings(maps, findings.presence * is_found)
-        planes = self.marks.planes[self.marks.rows] / 255
-        maps = torch.minimum(torch.maximum(maps, planes[:, INSIDE]), 1 - planes[:, OUTSIDE])
-        return Findings(maps, torch.where(self.marks.rows > 0, 1, findings.presence * is_found))
+        presence = torch.where(self.marks.is_positive, 1, findings.presence * (is_found & ~self.marks.is_absent))
+        return Findings(obey(maps, self.marks.planes[self.marks.rows]), presence)
 
 
 class Seen(NamedTuple):
@@ -82,6 +69,8 @@ class Seen(NamedTuple):
 
     @staticmethod
     def by(method: Method, stack: Stack) -> "Seen":
+        if stack.marks and method.confines_to_boxes:
+            stack = stack._replace(marks=stack.marks._replace(planes=confine_to_boxes(stack.marks.planes)))
         return Seen(stack, method.describe(*stack.viewed()))
 
     def rows(self, index: slice | Tensor) -> "Seen":

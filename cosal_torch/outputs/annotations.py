@@ -1,12 +1,13 @@
 """An image's objects in the forms that trainers read: run lengths and polygons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cosal_torch.finishing.instances import Instances
+from cosal_torch.outputs.names import Entry
 
 _TOLERANCE = 0.4  # pixels by which a polygon may stray from the outline
 _PIXELS_PER_TOLERANCE = 1500  # it grows with a photo beyond this, since trainers shrink those anyway
@@ -16,7 +17,7 @@ class Labels(NamedTuple):
     """All that the exports need of one image."""
 
     objects: list[dict[str, Any]]
-    """Each one's `bbox`, `area`, `score`, run-length `counts` and `polygon`."""
+    """Each one's `bbox`, `area`, `score`, run-length `counts` and `polygon`, and among several classes its `label`."""
     signature: str = ""
     """By which its near-copies are known."""
 
@@ -82,6 +83,12 @@ def describe_objects(instances: Instances) -> list[dict[str, Any]]:
     return objects
 
 
-def yolo_lines(class_number: int, objects: list[dict[str, Any]], width: int, height: int) -> bytes:
+def class_of(one: dict[str, Any], entry: Entry) -> str:
+    """Of an object in that image."""
+    return one.get("label", entry.class_name)
+
+
+def yolo_lines(class_numbers: Sequence[int], objects: list[dict[str, Any]], width: int, height: int) -> bytes:
     polygons = ((np.reshape(one["polygon"], (-1, 2)) / [width, height]).clip(0, 1).ravel() for one in objects)
-    return "".join(f"{class_number} {' '.join(f'{share:.6f}' for share in one)}\n" for one in polygons).encode()
+    lines = (f"{number} {' '.join(f'{share:.6f}' for share in one)}\n" for number, one in zip(class_numbers, polygons))
+    return "".join(lines).encode()

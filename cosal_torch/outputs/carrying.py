@@ -14,9 +14,11 @@ from cosal_torch.outputs.names import Entry
 
 
 def _renumbered(label: bytes, old: Written, new_stamp: str) -> bytes:
-    """A label's stamp ends in its class's number. Lines that the user gave other classes are left as they are."""
-    before, after = (stamp.rpartition(":")[2].encode() for stamp in (old.stamp, new_stamp))
-    return re.sub(rb"(?m)^%s(?=\s)" % before, after, label) if before else label
+    """A label's stamp ends in its classes' numbers. Lines that the user gave other classes are left as they are."""
+    before, after = (stamp.rpartition(":")[2].encode().split(b",") for stamp in (old.stamp, new_stamp))
+    if len(before) > 1 or len(after) > 1 or not before[0]:
+        return label  # each of several classes keeps its number
+    return re.sub(rb"(?m)^%s(?=\s)" % before[0], after[0], label)
 
 
 def _carry(folder: OutputFolder, entry: Entry, earlier: Ledger[ImageFacts], ledger: Ledger[ImageFacts]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import IO, Any
 
+from cosal_torch.outputs.annotations import class_of
 from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet, Sample
 from cosal_torch.outputs.folder import COPIES, INSTANCES
 from cosal_torch.outputs.ledger import TextWriter
@@ -56,7 +57,7 @@ class _File:
 
 def write(labelled: LabelledSet, writing: TextWriter) -> None:
     numbers, images = labelled.folder.class_numbers, list(enumerate(labelled.samples, 1))
-    in_use = {sample.entry.class_name for sample in labelled.samples}
+    in_use = {name for sample in labelled.samples for name in sample.entry.classes}
     categories = [{"id": number + 1, "name": name} for name, number in numbers.items() if name in in_use]
     with ExitStack() as opened:
         exact = _File(opened.enter_context(writing(NAME)), categories, images)
@@ -67,7 +68,7 @@ def write(labelled: LabelledSet, writing: TextWriter) -> None:
         count = 0
         for image, sample in images:
             for one in labelled.labels_of(sample).objects:
-                places = (count := count + 1), image, numbers[sample.entry.class_name] + 1
+                places = (count := count + 1), image, numbers[class_of(one, sample.entry)] + 1
                 exact.add(annotation(one, {"size": [sample.height, sample.width], "counts": one["counts"]}, *places))
                 outlined[sample.side].add(annotation(one, [one["polygon"]], *places))
         for file in exact, *outlined.values():

@@ -10,6 +10,7 @@ from typing import IO
 from cosal_torch.functional.image.views import THUMBNAIL
 from cosal_torch.io.originals import read_shrunk
 from cosal_torch.outputs import index, report
+from cosal_torch.outputs.annotations import Labels, class_of
 from cosal_torch.outputs.exports import VAL, LabelledSet, Sample
 from cosal_torch.outputs.folder import COPIES, LABELS, LEDGERS, OutputFolder, is_object_kind, ledger_key
 from cosal_torch.outputs.index import Index, Row
@@ -19,6 +20,7 @@ from cosal_torch.outputs.ownership import INDEX, OBJECTS, REPORT, Claim, exporte
 from cosal_torch.outputs.split import split
 from cosal_torch.outputs.summary import Status, Summary
 from cosal_torch.outputs.writing import save_copy
+from cosal_torch.registry import MATCHES
 
 _EXPORTED = (COPIES, LABELS)
 
@@ -83,6 +85,7 @@ def _settle(folder: OutputFolder, entry: Entry, is_subset: bool, summary: Summar
         _remove(ledger, [*folder.dropped, *(_EXPORTED if is_orphaned else ())], summary)
         _strip_older_copies(ledger)
         is_listed = is_listed and not problem.is_lasting and _has_copy(ledger, folder.path_of(COPIES, entry))
+        is_listed = is_listed and all(class_of(one, entry) in entry.classes for one in Labels(*ledger.labels).objects)
         summary.unlisted += not is_listed and _has_copy(ledger)
     elif facts.folder != entry.folder:  # the inputs have been moved
         ledger.facts = facts._replace(folder=entry.folder)
@@ -105,7 +108,7 @@ def conclude(claim: Claim, groups: Sequence[Folder], columns: Sequence[str], sum
     folder, request, job = claim.folder, claim.request, claim.folder.job_ledger()
     entries = [entry for group in groups for entry in group.entries]
     taken_in_part, samples = _clear_leftovers(claim, entries, summary), []
-    summary.index = Index(columns)
+    summary.index = Index([*columns, *index.class_columns(label for entry in entries for label in entry.labels)])
     for group in groups:
         for entry in group.entries:
             row, sample = _settle(folder, entry, entry.folder in taken_in_part, summary)
@@ -127,7 +130,8 @@ def conclude(claim: Claim, groups: Sequence[Folder], columns: Sequence[str], sum
             kinds = list(filter(is_object_kind, folder.kinds))
             report.write_discoveries(partial(_text_file, job, REPORT), entries, summary.index, kinds)
         elif request.report:
-            report.write_report(partial(_text_file, job, REPORT), entries, summary.index, folder.kinds[0])
+            link = partial(folder.path_of, next(kind for kind in folder.kinds if kind != MATCHES))
+            report.write_report(partial(_text_file, job, REPORT), entries, summary.index, link)
         for name, content in (request.objects or {}).items():
             with job.writing(OBJECTS, name) as saved:
                 saved.write(content)

@@ -7,18 +7,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cosal_torch.finishing.cutout_style import CutoutStyle
 from cosal_torch.io.files import is_draft
 from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger
 from cosal_torch.outputs.names import UNNAMED_CLASS, Entry
-from cosal_torch.registry import PICTURES
+from cosal_torch.registry import CUTOUT_FORMATS, MATCHES, SAVED_KINDS
 
-# The kinds of file that an image can have, beside those of `registry.PICTURES`. Each is a folder.
+# The kinds of file that an image can have, beside those of `registry.SAVED_KINDS`. Each is a folder.
 CROPS, THUMBNAILS = "crops", "thumbnails"
 COPIES, LABELS = "images", "labels"
 """The exported set, under the names that trainers look for."""
 INSTANCES = "instances"
 """The picture that labels are made with."""
-CUTOUTS = "cutouts"
+CUTOUTS, OVERLAYS, CLASSES = "cutouts", "overlays", "classes"
 
 LEDGERS = ".cosal"
 
@@ -33,7 +34,7 @@ def is_object_kind(name: str) -> bool:
 
 
 def is_kind(name: str) -> bool:
-    return name in PICTURES or name in (CROPS, THUMBNAILS, COPIES) or is_object_kind(name)
+    return name in SAVED_KINDS or name in (CROPS, THUMBNAILS, COPIES) or is_object_kind(name)
 
 
 def ledger_key(entry: Entry) -> str:
@@ -48,26 +49,29 @@ class OutputFolder:
     kinds: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     """Kinds that an earlier job wrote, and that cannot agree with this one."""
-    trim: bool = False
+    style: CutoutStyle = field(default_factory=CutoutStyle)
     overwrite: bool = False
     class_numbers: Mapping[str, int] = field(default_factory=dict)
 
     def for_only(self, entries: Collection[Entry]) -> "OutputFolder":
         """Quick to send to a worker, however many classes there are."""
-        names = {entry.class_name for entry in entries} & self.class_numbers.keys()
+        names = {name for entry in entries for name in entry.classes} & self.class_numbers.keys()
         return replace(self, class_numbers={name: self.class_numbers[name] for name in names})
 
-    @staticmethod
-    def path_of(kind: str, entry: Entry) -> str:
+    def path_of(self, kind: str, entry: Entry) -> str:
         if kind == LABELS:
             return f"{LABELS}/{os.path.splitext(entry.exported)[0]}.txt"
+        if kind == MATCHES:
+            return f"{MATCHES}/{entry.name}{'' if entry.path else os.path.splitext(entry.exported)[1]}"
+        if kind == CUTOUTS:
+            return f"{CUTOUTS}/{ledger_key(entry)}{CUTOUT_FORMATS[self.style.format]}"
         return f"{kind}/{entry.exported if kind == COPIES else entry.output}"
 
     def stamp_of(self, kind: str, entry: Entry, stamp: str) -> str:
-        """A label file also depends on its class's number, and a cut-out on whether it is trimmed."""
-        if kind == LABELS:
-            return f"{stamp}:{self.class_numbers[entry.class_name]}"
-        return f"{stamp}:trimmed" if kind == CUTOUTS and self.trim else stamp
+        """What shows classes also depends on their numbers, and a cut-out on its style."""
+        if kind in (LABELS, CLASSES) or (entry.labels and kind in (OVERLAYS, THUMBNAILS)):
+            return f"{stamp}:{','.join(str(self.class_numbers[name]) for name in entry.classes)}"
+        return stamp + self.style.stamp if kind == CUTOUTS else stamp
 
     def job_ledger(self) -> Ledger[JobFacts]:
         return Ledger(self.root, f"{self.root}/{LEDGERS}/job{_LEDGER_SUFFIX}", JobFacts(), self.overwrite)

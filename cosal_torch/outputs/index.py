@@ -7,6 +7,7 @@ from typing import IO
 import torch
 from torch import Tensor
 
+from cosal_torch.finishing.classes import ClassMaps
 from cosal_torch.functional.saliency.crops import mask_boxes
 from cosal_torch.io.images import Size
 
@@ -46,6 +47,24 @@ def extent_row(extent: Sequence[float], size: Size) -> Row:
 
 def mask_row(extent: Sequence[float], size: Size, presence: float, confidence: float) -> Row:
     return {"presence": f"{presence:.3f}", "confidence": f"{confidence:.3f}", **extent_row(extent, size)}
+
+
+def class_columns(labels: Iterable[str]) -> list[str]:
+    columns = [f"presence-{label}" for label in dict.fromkeys(labels)]
+    return ["class", *columns] if columns else []
+
+
+def class_row(classes: ClassMaps | None) -> Row:
+    """Of one image: the class that it holds most surely, if any, and its presence of each."""
+    if classes is None:
+        return {}
+    presence = classes.presence[0].tolist()
+    surest = classes.labels[presence.index(max(presence))] if max(presence) > 0.5 else ""
+    return dict(zip(class_columns(classes.labels), [surest, *(f"{one:.3f}" for one in presence)]))
+
+
+def holds_object(row: Row) -> bool:
+    return float(row.get("presence") or 0) > 0.5
 
 
 def as_text(cell: str) -> str:

@@ -6,7 +6,7 @@ at any moment therefore leaves each file known.
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
@@ -52,6 +52,10 @@ class JobFacts(NamedTuple):
     """In the order of their numbers."""
     val: float = 0
     trim: bool = False
+    background: Sequence[int] = ()
+    canvas: Sequence[int] = ()
+    format: str = "png"
+    """These four are the style of its cut-outs."""
 
 
 _Facts = TypeVar("_Facts", ImageFacts, JobFacts)

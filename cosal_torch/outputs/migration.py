@@ -74,7 +74,8 @@ def _class_of(record: Record, entries: Sequence[Entry]) -> str:
 def _is_label_of(root: Path, key: str, record: Record, number: int) -> bool:
     if record.objects is None or not (path := root / LABELS / f"{key}.txt").is_file():
         return False
-    return path.read_bytes() == yolo_lines(number, record.objects, int(record.row["width"]), int(record.row["height"]))
+    numbers = [number] * len(record.objects)
+    return path.read_bytes() == yolo_lines(numbers, record.objects, int(record.row["width"]), int(record.row["height"]))
 
 
 def _classes(root: Path, images: Mapping[str, _Image], entries: Sequence[Entry]) -> list[str]:

@@ -34,6 +34,12 @@ class Entry(NamedTuple):
     class_name: str = ""
     exported: str = ""
     """The name of its copy in an exported set, where all lie in one folder."""
+    labels: tuple[str, ...] = ()
+    """The classes that are sought in it, if those are not simply `class_name`."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.labels or (self.class_name,)
 
     @property
     def path(self) -> str:
@@ -45,6 +51,9 @@ class Folder(NamedTuple):
 
     name: str
     entries: list[Entry]
+
+    def labelled(self, labels: tuple[str, ...]) -> "Folder":
+        return Folder(self.name, [entry._replace(labels=labels) for entry in self.entries]) if labels else self
 
 
 class Listing(NamedTuple):

@@ -10,10 +10,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cosal_torch.finishing.cutout_style import CutoutStyle
 from cosal_torch.io.originals import file_checksum, file_length
 from cosal_torch.outputs import index, report, yolo
 from cosal_torch.outputs.carrying import carry_edits
 from cosal_torch.outputs.folder import (
+    CLASSES,
     COPIES,
     CUTOUTS,
     LABELS,
@@ -28,13 +30,13 @@ from cosal_torch.outputs.migration import adopt_older_folder
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.summary import HOW_TO_OVERWRITE
 from cosal_torch.outputs.writing import due_kinds
-from cosal_torch.registry import EXPORTS, PICTURES
-from cosal_torch.runtime.checks import check_choice, check_number
+from cosal_torch.registry import EXPORTS, SAVED_KINDS
+from cosal_torch.runtime.checks import MAX_CLASSES, check_choice, check_number
 
 INDEX, REPORT, OBJECTS = "index", "report", "objects"
 """The kinds of file that belong to the job as a whole, beside each export's."""
 
-_MASK_KINDS = (*PICTURES, COPIES, LABELS)
+_MASK_KINDS = (*SAVED_KINDS, COPIES, LABELS)
 
 
 def exporter(name: str) -> Any:
@@ -60,7 +62,7 @@ class Request:
     """Whether it can draw every kind of picture, and so export labels."""
     exports: tuple[str, ...] = ()
     val: float = 0
-    trim: bool = False
+    style: CutoutStyle = field(default_factory=CutoutStyle)
     report: bool = False
     objects: Mapping[str, bytes] | None = None
     """The files of `discover`'s things, by name."""
@@ -182,9 +184,10 @@ def _widened(request: Request, held: set[str], job: Ledger[JobFacts]) -> Request
     kinds += chain.from_iterable(exporter(name).KINDS for name in exports)
     kinds += [THUMBNAILS] if has_report or THUMBNAILS in held else []
     val = job.facts.val if exports and not request.exports else request.val
-    trim = job.facts.trim if CUTOUTS in held and CUTOUTS not in request.kinds else request.trim
+    kept_style = CutoutStyle(*(getattr(job.facts, name) for name in CutoutStyle._fields))
+    style = kept_style if CUTOUTS in held and CUTOUTS not in request.kinds else request.style
     unique = tuple(dict.fromkeys(kinds))
-    return replace(request, kinds=unique, exports=tuple(exports), report=has_report, val=val, trim=trim)
+    return replace(request, kinds=unique, exports=tuple(exports), report=has_report, val=val, style=style)
 
 
 def _dropped_kinds(request: Request, job: JobFacts, is_taken_over: bool) -> tuple[str, ...]:
@@ -200,14 +203,17 @@ def _dropped_kinds(request: Request, job: JobFacts, is_taken_over: bool) -> tupl
 def _class_numbers(request: Request, job: Ledger[JobFacts], is_empty: bool, entries: Sequence[Entry]) -> dict[str, int]:
     """A class keeps its number when others come or go, since edited labels and unlisted ones stay.
 
-    Numbers that the user has added to `data.yaml` are taken too. A search has one class, whatever its name.
+    Numbers that the user has added to `data.yaml` are taken too. A search has only its own classes, by any names.
     """
     is_search = " " in request.identities[0]
-    earlier = [] if is_empty or (is_search and request.exports) else list(job.facts.classes)
+    are_needed = bool(request.exports) or CLASSES in request.kinds or any(entry.labels for entry in entries)
+    earlier = [] if is_empty or (is_search and are_needed) else list(job.facts.classes)
     if not is_search and not request.overwrite and job.inspect(yolo.NAME)[0] is State.EDITED:
         added = yolo.stated_classes(job.root)[len(earlier) :]
         earlier += [f"{name} again" if name in earlier else name for name in added]
-    classes = dict.fromkeys([*earlier, *(entry.class_name for entry in entries if request.exports)])
+    classes = dict.fromkeys([*earlier, *(name for entry in entries if are_needed for name in entry.classes)])
+    if len(classes) > MAX_CLASSES and (CLASSES in request.kinds or any(entry.labels for entry in entries)):
+        raise ValueError(f"a label map holds at most {MAX_CLASSES} classes, and this folder would have {len(classes)}")
     return {name: number for number, name in enumerate(classes)}
 
 
@@ -248,7 +254,7 @@ def _claim(
     request = _widened(request, holdings.kinds, job)
     dropped = _dropped_kinds(request, job.facts, is_taken_over=bool(other_job))
     numbers = _class_numbers(request, job, not holdings.contents, entries)
-    folder = OutputFolder(root, request.kinds, dropped, request.trim, request.overwrite, numbers)
+    folder = OutputFolder(root, request.kinds, dropped, request.style, request.overwrite, numbers)
     _check_has_room(folder, entries)
     has_no_files = not any(os.path.lexists(root / kind) for kind in folder.kinds)
     standings = [] if has_no_files else list(inspector(partial(inspect_files, folder), entries))
@@ -260,7 +266,7 @@ def _claim(
     is_first_job = not job.facts.kinds
     others = [] if other_job or not holdings.contents else set(job.facts.jobs) - set(request.identities)
     kinds = sorted({*job.facts.kinds, *folder.kinds})
-    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val, request.trim)
+    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val, *request.style)
     job.save(job.files)
     by_name = {entry.name: standing for entry, standing in zip(entries, standings)}
     if holdings.contents and not other_job and not request.overwrite:

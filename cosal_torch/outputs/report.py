@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -48,11 +48,13 @@ class _Card(NamedTuple):
     shown: str = ""
     """The kind of picture to show, if any."""
     linked: str = ""
+    """The path of the file that it leads to, if not its own."""
 
 
 def _figure(card: _Card) -> str:
-    address = quote(os.fsencode(card.entry.output))
-    picture = f'<a href="{card.linked}/{address}"><img loading="lazy" src="{card.shown}/{address}" alt="result"></a>'
+    shown = f"{card.shown}/{card.entry.output}"
+    source, target = (quote(os.fsencode(path)) for path in (shown, card.linked or shown))
+    picture = f'<a href="{target}"><img loading="lazy" src="{source}" alt="result"></a>'
     caption = f"<figcaption>{escape(card.entry.name)}<small>{escape(card.note)}</small></figcaption>"
     mark = ' class="doubtful"' if card.is_doubtful else ""
     return f"<figure{mark}>{picture if card.shown else ''}{caption}</figure>\n"
@@ -85,13 +87,13 @@ def _confidence(row: Row) -> float:
     return float(row.get("confidence") or 1) if row["status"] == "ok" else -1
 
 
-def write_report(writing: TextWriter, entries: Sequence[Entry], index: Index, linked_kind: str) -> None:
+def write_report(writing: TextWriter, entries: Sequence[Entry], index: Index, link: Callable[[Entry], str]) -> None:
     def card(section: str, entry: Entry, row: Row) -> _Card:
         if row["status"] != "ok":
             return _Card(section, entry, row["status"], is_doubtful=True)
         scores = {name: row[name] for name in ("confidence", "presence") if row.get(name)}
-        note = ", ".join(f"{name} {score}" for name, score in scores.items())
-        return _Card(section, entry, note, any(float(one) < 0.5 for one in scores.values()), THUMBNAILS, linked_kind)
+        note = ", ".join(filter(None, [row.get("class"), *(f"{name} {score}" for name, score in scores.items())]))
+        return _Card(section, entry, note, any(float(one) < 0.5 for one in scores.values()), THUMBNAILS, link(entry))
 
     groups = groupby(range(len(index)), key=lambda place: index[place]["group"])
     ranked = [(sorted((_confidence(index[place]), place) for place in places), name) for name, places in groups]
@@ -116,10 +118,10 @@ def write_discoveries(writing: TextWriter, entries: Iterable[Entry], index: Inde
         for kind, found in zip(kinds, holders):
             section = f"{kind}.safetensors, in {len(found):,} images"
             for present, entry in sorted(found, key=lambda holder: -holder[0]):
-                yield _Card(section, entry, f"presence {present:.3f}", shown=kind, linked=kind)
+                yield _Card(section, entry, f"presence {present:.3f}", shown=kind)
         for entry, fault in rest:
             shown = "" if fault else THUMBNAILS
-            yield _Card("In none of them" if kinds else "The images", entry, fault, bool(fault), shown, shown)
+            yield _Card("In none of them" if kinds else "The images", entry, fault, bool(fault), shown)
 
     introduction = _DISCOVERIES if kinds else "Nothing recurs in these images."
     _write_pages(writing, introduction, cards(), sum(map(len, holders)) + len(rest))

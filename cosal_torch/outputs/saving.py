@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from cosal_torch.finishing.cutout_style import CutoutStyle
 from cosal_torch.finishing.layers import Sketches
 from cosal_torch.finishing.pictures import Pictures
 from cosal_torch.io.images import Pixels
@@ -22,7 +23,7 @@ from cosal_torch.outputs.names import Entry, listing_of, name_outputs
 from cosal_torch.outputs.ownership import Request, choices_from, claim
 from cosal_torch.outputs.summary import Outcome, Status, Summary
 from cosal_torch.outputs.writing import write_image
-from cosal_torch.registry import EXPORTS, PICTURES
+from cosal_torch.registry import EXPORTS, SAVED_KINDS
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 from cosal_torch.runtime.trees import rows_of
 
@@ -44,7 +45,7 @@ def save_result(
     folder: str | os.PathLike[str],
     kinds: Iterable[str],
     *,
-    trim: bool,
+    style: CutoutStyle,
     export: Iterable[str],
     val: float,
     overwrite: bool,
@@ -54,15 +55,16 @@ def save_result(
     started, root = time.monotonic(), Path(folder).expanduser()
     request = Request(
         identities=(f"find {sought}" if sought else "run", SAVED_RESULT),
-        kinds=choices_from("each kind of picture", kinds, PICTURES),
+        kinds=choices_from("each kind of picture", kinds, SAVED_KINDS),
         makes_masks=True,
         exports=choices_from("each export", export, EXPORTS),
         val=val,
-        trim=trim,
+        style=style,
         overwrite=overwrite,
     )
     listing = listing_of([None if isinstance(one.source, Pixels) else one.source for one in originals])
     groups = name_outputs([listing], OutputFolder(root).class_of_search(request.identities[0]) if sought else "")
+    groups = [group.labelled(sketches.classes.labels if sketches.classes else ()) for group in groups]
     entries, summary = groups[0].entries, Summary(root)
     places = {entry.name: place for place, entry in enumerate(entries)}
     extents = index.mask_extents(sketches.shapes.masks).tolist() if originals else []
@@ -73,8 +75,9 @@ def save_result(
     def write(place: int) -> Outcome:
         entry, original = entries[place], originals[place]
         row = index.mask_row(extents[place], original.size, float(sketches.presence[place]), float(confidence[place]))
-        facts = ImageFacts(entry.name, entry.folder, next(checksums(entry)), original.length, row=row)
         found = Pictures(original, rows_of(sketches, slice(place, place + 1)))
+        row |= index.class_row(found.sketch.classes)
+        facts = ImageFacts(entry.name, entry.folder, next(checksums(entry)), original.length, row=row)
         return Outcome(entry.name, Status.WRITTEN, edited=write_image(claimed.folder, entry, facts, found))
 
     with OutputFolder(root).locked():

@@ -16,6 +16,7 @@ from torch import Tensor
 from cosal_torch.functional.image.views import THUMBNAIL
 from cosal_torch.functional.matching.copies import layout_signatures
 from cosal_torch.io.files import written_atomically
+from cosal_torch.outputs.annotations import class_of
 from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet, Sample
 from cosal_torch.outputs.folder import LEDGERS
 from cosal_torch.runtime.precision import in_float32
@@ -71,7 +72,9 @@ def near_copy_sets(signatures: Tensor, classes: Tensor) -> np.ndarray:
     return joined(members, firsts, len(signatures))
 
 
-def _choose_sides(samples: Sequence[Sample], sets: Sequence[int], earlier: Sequence[str], share: float) -> list[str]:
+def _choose_sides(
+    samples: Sequence[Sample], classes: Sequence[str], sets: Sequence[int], earlier: Sequence[str], share: float
+) -> list[str]:
     """An image keeps its `earlier` side, and a new near-copy joins it. Other sets fill each class's share in turn."""
     members = defaultdict(list)
     for place, number in enumerate(sets):
@@ -82,7 +85,6 @@ def _choose_sides(samples: Sequence[Sample], sets: Sequence[int], earlier: Seque
         for place in places:
             sides[place] = sides[place] or joined
 
-    classes = [sample.entry.class_name for sample in samples]
     totals, held_out = Counter(classes), Counter(name for name, side in zip(classes, sides) if side == VAL)
 
     def suits_val(name: str, more: int) -> bool:
@@ -122,11 +124,14 @@ def split(labelled: LabelledSet, share: float) -> LabelledSet:
     earlier = [by_content.get(one.checksum) or remembered.get(one.entry.name, (0, ""))[1] for one in samples]
 
     signatures = torch.zeros(len(samples), 3 * THUMBNAIL**2, dtype=torch.int8)
+    classes = []  # an image with several counts under that of its best object
     for row, sample in zip(signatures.numpy(), samples):
-        if text := labelled.labels_of(sample).signature:
-            row[:] = np.frombuffer(base64.b64decode(text), np.int8)
-    classes = torch.tensor([labelled.folder.class_numbers[sample.entry.class_name] for sample in samples])
-    sides = _choose_sides(samples, near_copy_sets(signatures, classes).tolist(), earlier, share)
+        objects, signature = labelled.labels_of(sample)
+        classes.append(class_of(objects[0] if objects else {}, sample.entry))
+        if signature:
+            row[:] = np.frombuffer(base64.b64decode(signature), np.int8)
+    numbers = torch.tensor([labelled.folder.class_numbers.get(name, -1) for name in classes])
+    sides = _choose_sides(samples, classes, near_copy_sets(signatures, numbers).tolist(), earlier, share)
 
     remembered |= {sample.entry.name: (sample.checksum, side) for sample, side in zip(samples, sides)}
     with written_atomically(path) as file:

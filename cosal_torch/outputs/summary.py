@@ -58,6 +58,8 @@ class Summary:
     """How many images are on the side of validation, if the exported set is split."""
     objects: list[Path] = field(default_factory=list)
     """The files of the objects that were fitted or discovered."""
+    has_more_objects: bool = False
+    """More things recur than `discover` was asked for."""
     seconds: float = 0
     index: Index = field(default_factory=Index, repr=False)
 
@@ -99,6 +101,8 @@ class Summary:
             yield f"these edited files may no longer fit, since their image or their set has changed: {named}"
         if self.held_out == 0:
             yield "no image could be held out for validation: each class has only one, or only near-copies of one"
+        if self.has_more_objects:
+            yield f"more things recur than the {len(self.objects)} that are listed; raise --count to see them"
         if self.unlisted:
             yield f"copies that stay in images/ but are no longer listed in the exports: {self.unlisted:,}"
 

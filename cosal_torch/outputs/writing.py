@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import IO
 
@@ -10,18 +11,20 @@ from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from cosal_torch.finishing import pictures
+from cosal_torch.finishing.cutout_style import CutoutStyle
 from cosal_torch.finishing.pictures import Pictures
 from cosal_torch.io.containers import without_metadata
 from cosal_torch.io.images import Pixels
 from cosal_torch.io.originals import Original
 from cosal_torch.io.profiles import profile_mode
-from cosal_torch.outputs.annotations import Labels, describe_objects, yolo_lines
+from cosal_torch.outputs.annotations import Labels, class_of, describe_objects, yolo_lines
 from cosal_torch.outputs.folder import COPIES, CROPS, CUTOUTS, INSTANCES, LABELS, OutputFolder, ledger_key
+from cosal_torch.outputs.index import holds_object
 from cosal_torch.outputs.ledger import ImageFacts, Ledger, State
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.records import TEXT_KEY, record_text
 from cosal_torch.outputs.split import signature_of
-from cosal_torch.registry import PICTURES
+from cosal_torch.registry import MATCHES, PICTURES
 from cosal_torch.runtime.precision import in_float32
 
 _JPEG_QUALITY = 95
@@ -34,9 +37,9 @@ def layers_for(kinds: Collection[str]) -> list[str]:
     return list(dict.fromkeys(PICTURES[kind].layer for kind in pictured if kind in PICTURES))
 
 
-def _painter(kind: str, trim: bool) -> Callable[[Pictures], Tensor]:
-    if kind == CUTOUTS and trim:
-        return pictures.trimmed_cutout
+def _painter(kind: str, style: CutoutStyle) -> Callable[[Pictures], Tensor]:
+    if kind == CUTOUTS:
+        return lambda one: style.applied_to(pictures.cutout(one), one.original.profile)
     if kind in PICTURES:
         return resolve_name(PICTURES[kind].painter)
     return pictures.crop if kind == CROPS else pictures.thumbnail
@@ -80,11 +83,27 @@ def due_kinds(folder: OutputFolder, entry: Entry, ledger: Ledger[ImageFacts]) ->
         state, stamp = ledger.inspect(path)
         is_kept = state is State.EDITED and not folder.overwrite
         is_current = state is State.UNCHANGED and stamp == folder.stamp_of(kind, entry, ledger.facts.stamp)
+        if kind == MATCHES and not holds_object(ledger.facts.row):
+            is_current = state is State.MISSING
         if is_kept:
             ledger.edited.add(path)
         if not (is_kept or is_current) or (kind == INSTANCES and not ledger.has_labels):
             due[kind] = state
     return due
+
+
+def _numbered(found: Pictures, folder: OutputFolder, entry: Entry) -> Pictures:
+    """With its classes numbered as they are throughout the folder."""
+    names = found.sketch.classes.labels if found.sketch.classes else entry.classes
+    return replace(found, class_numbers=[folder.class_numbers.get(name, 0) + 1 for name in names])
+
+
+def _labels(drawn: Pictures) -> Labels:
+    objects = describe_objects(drawn.instances())
+    if classes := drawn.sketch.classes:
+        names = dict(zip(drawn.class_numbers, classes.labels))
+        objects = [one | {"label": names[number]} for one, number in zip(objects, drawn.instance_classes())]
+    return Labels(objects, signature_of(drawn.sketch.images))
 
 
 @in_float32
@@ -105,22 +124,28 @@ def write_image(
         facts = ledger.facts
     is_same_result = bool(stamp) and ledger.facts.stamp == facts.stamp
     kinds = due_kinds(folder, entry, ledger) if is_same_result else folder.kinds
-    drawn = found.with_layers(layers_for(kinds))
+    unwanted = [MATCHES] if MATCHES in folder.kinds and not holds_object(facts.row) else []
+    drawn = _numbered(found, folder, entry).with_layers(layers_for(kinds))
     if INSTANCES in kinds or LABELS in kinds:
-        ledger.labels = labels = Labels(describe_objects(drawn.instances()), signature_of(drawn.sketch.images))
+        ledger.labels = labels = _labels(drawn)
     elif not is_same_result:
         ledger.labels = None
-    with ledger.revising(facts, folder.dropped):
-        for kind in kinds:
+    with ledger.revising(facts, [*folder.dropped, *unwanted]):
+        for kind in (kind for kind in kinds if kind not in unwanted):
             path = folder.path_of(kind, entry)
             with ledger.writing(kind, path, folder.stamp_of(kind, entry, stamp)) as file:
                 if kind == LABELS:
                     height, width = drawn.original.size
-                    file.write(yolo_lines(folder.class_numbers[entry.class_name], labels.objects, width, height))
-                elif kind == COPIES:
+                    numbers = [folder.class_numbers[class_of(one, entry)] for one in labels.objects]
+                    file.write(yolo_lines(numbers, labels.objects, width, height))
+                elif kind == MATCHES and entry.path:
+                    file.write(drawn.original.read_bytes())
+                elif kind in (COPIES, MATCHES):
                     save_copy(file, path, drawn.original, drawn.read)
                 else:
-                    paint = _painter(kind, folder.trim)
+                    paint = _painter(kind, folder.style)
                     profile = None if paint is pictures.thumbnail else drawn.original.profile
-                    _save(file, paint((by_kind or {}).get(kind, drawn)), "PNG", profile, record_text(facts))
+                    _save(
+                        file, paint((by_kind or {}).get(kind, drawn)), _FORMATS[path[-4:]], profile, record_text(facts)
+                    )
     return ledger.edited

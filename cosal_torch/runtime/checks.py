@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from unicodedata import category
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 MAX_PIXELS = 160_000_000
 MAX_GROUP_SIZE = 20_000
+MAX_CLASSES = 254  # a label map has 8 bits, of which 0 is nothing and 255 means void
+_UNPRINTABLE = frozenset({"Cc", "Cs", "Zl", "Zp"})  # control characters, surrogates and line breaks
 _OVERSHOOT = 0.15  # how far a bicubic resize can carry floats outside [0, 1]
 
 
@@ -60,15 +63,24 @@ def check_maps(maps: Tensor) -> None:
 
 
 def group_size_fault(count: int, limit: int = MAX_GROUP_SIZE) -> str:
-    if count < 2:
-        return f"co-saliency needs a group of two or more images, got {count}; for one image use saliency"
+    if count == 1:
+        return "this method needs a group of two or more images, got 1; for one image use a learned method, or saliency"
+    if not count:
+        return "there are no images: a group needs two or more images, or one for a learned method"
     return f"a group may hold at most {limit:,} images, got {count:,}"
 
 
-def check_group_size(count: int, is_prompted: bool = False) -> None:
-    least = 1 if is_prompted else 2
+def check_group_size(count: int, least: int) -> None:
     if not least <= count <= MAX_GROUP_SIZE:
         raise ValueError(group_size_fault(count))
+
+
+def check_labels(labels: Collection[object]) -> None:
+    for label in labels:
+        if not isinstance(label, str) or not label.strip() or not _UNPRINTABLE.isdisjoint(map(category, label)):
+            raise ValueError(f"a class's label must be a line of text, got {label!r}")
+    if not 0 < len(labels) <= MAX_CLASSES:
+        raise ValueError(f"there must be 1 to {MAX_CLASSES} classes, got {len(labels)}")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -1,7 +1,6 @@
 """The refiner, from working masks to sharper ones that know their objects."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -13,7 +12,9 @@ from cosal_torch.finishing.refining.sam import BOTTOM_RIGHT, NEGATIVE, OUTLINE_S
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.masks.cleaning import clean_masks
+from cosal_torch.io.images import Size
 from cosal_torch.io.originals import Original
+from cosal_torch.marking import OutlinedPrompt
 from cosal_torch.prompt import Prompt
 from cosal_torch.runtime.chunks import each_chunk, pixel_cost
 
@@ -31,24 +32,33 @@ class Refiner:
     def __init__(self, name: str, device: torch.device) -> None:
         self.sam, self.fusion, self.device = Sam(name, device), Fusion.fitted().to(device), device
 
-    def with_outline(self, prompt: Prompt, original: Original, image: Tensor | None = None) -> Prompt:
-        """Give a box the mask of the thing in it. Clicks alone are left: SAM would often take a part for the whole.
+    def with_outlines(self, prompts: Sequence[Prompt], original: Original, image: Tensor | None = None) -> list[Prompt]:
+        """Give one image's boxes the outlines of the things in them. `image` is the original at `SIDE`, if at hand.
 
-        `image` is the original at `SIDE`, if that is at hand.
+        Clicks alone are left: SAM would often take a part for the whole.
         """
-        if prompt.box is None or prompt.mask is not None:
-            return prompt
-        prompt.check_fits(original.size)
-        (height, width), image = original.size, original.read_shrunk(SIDE) if image is None else image
-        points = torch.tensor([prompt.box[:2], prompt.box[2:], *prompt.points, *prompt.negatives], device=self.device)
-        meanings = [TOP_LEFT, BOTTOM_RIGHT] + [POSITIVE] * len(prompt.points) + [NEGATIVE] * len(prompt.negatives)
-        logits, qualities = self.sam.outline(
-            self.sam.embed(image[None].to(self.device)),
-            (points / points.new_tensor([width, height]))[None, None],
-            torch.tensor([[meanings]], device=self.device),
-        )
-        mask = resize(logits[:, :, qualities.argmax()], original.size)[0, 0] > 0
-        return replace(prompt, mask=mask.cpu()) if mask.any() else prompt
+        if not (boxed := [one for one in prompts if one.all_boxes and one.mask is None]):
+            return list(prompts)
+        for prompt in boxed:
+            prompt.check_fits(original.size)
+        embeddings = self.sam.embed((original.read_shrunk(SIDE) if image is None else image)[None].to(self.device))
+        return [self._outlined(one, embeddings, original.size) if one in boxed else one for one in prompts]
+
+    def _outlined(self, prompt: Prompt, embeddings: list[Tensor], size: Size) -> Prompt:
+        outline = torch.zeros(size, dtype=torch.bool)
+        for left, top, right, bottom in prompt.all_boxes:
+            clicks = [(x, y) for x, y in prompt.points if left <= x <= right and top <= y <= bottom]
+            points = torch.tensor([(left, top), (right, bottom), *clicks, *prompt.negatives], device=self.device)
+            meanings = [TOP_LEFT, BOTTOM_RIGHT] + [POSITIVE] * len(clicks) + [NEGATIVE] * len(prompt.negatives)
+            logits, qualities = self.sam.outline(
+                embeddings,
+                (points / points.new_tensor(size[::-1]))[None, None],
+                torch.tensor([[meanings]], device=self.device),
+            )
+            if not (mask := resize(logits[:, :, qualities.argmax()], size)[0, 0].cpu() > 0).any():
+                return prompt  # or all of that box would count as background
+            outline |= mask
+        return OutlinedPrompt(**vars(prompt), outline=outline)
 
     def gather(self, images: Tensor, masks: Tensor, beliefs: Tensor) -> tuple[Proposals, Evidence]:
         """From (B, 3, SIDE, SIDE) uint8 images, and (B, S, S) masks and beliefs."""

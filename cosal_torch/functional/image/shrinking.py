@@ -17,11 +17,11 @@ def _shrink_height(images: Tensor, target: int) -> Tensor:
     return shrunk.unflatten(2, (-1, 3)).permute(0, 3, 1, 2) if channels_last else shrunk
 
 
-def resize_images(images: Tensor, side: int) -> Tensor:
-    """(B, 3, H, W) images -> (B, 3, side, side) uint8: antialiased bilinear, rounded once."""
-    images = to_uint8(images)
-    if images.shape[-2:] == (side, side):
+def resize_images(images: Tensor, side: int | tuple[int, int]) -> Tensor:
+    """(B, 3, H, W) images -> (B, 3, side, side) uint8, or of that shape: antialiased bilinear, rounded once."""
+    images, (height, width) = to_uint8(images), side if isinstance(side, tuple) else (side, side)
+    if images.shape[-2:] == (height, width):
         return images.contiguous()
-    is_large = min(images.shape[-2:]) >= _LARGE * side and images.shape[1] == 3
-    planes = _shrink_height(images, side) if is_large else images.float()
-    return round_to_uint8(resize(planes, (side, side))).contiguous()
+    is_large = min(images.shape[-2:]) >= _LARGE * height and images.shape[1] == 3
+    planes = _shrink_height(images, height) if is_large else images.float()
+    return round_to_uint8(resize(planes, (height, width))).contiguous()

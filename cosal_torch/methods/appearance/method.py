@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.matching.evidence import Sides, belief_weights
@@ -12,7 +13,7 @@ from cosal_torch.methods.appearance.consensus import Consensus
 from cosal_torch.methods.appearance.presence import Objects, judge_presence, match_objects, typical_match
 from cosal_torch.methods.appearance.prior import Prior, find_prior, with_marks
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.methods.interface import BOXED, Findings, Groups, MapStyle, Method, SupportWeights
 
 _CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
 _PROMPTED_CONTRAST = 5.0  # with a prompt, what stays doubtful is more often a rival than the rest of the object
@@ -51,10 +52,19 @@ def _of_prompted(support: SupportWeights) -> SupportWeights:
     return support._replace(votes=(support.prompted / support.prompted.sum(1, keepdim=True))[support.group])
 
 
+def _of_members(support: SupportWeights) -> SupportWeights:
+    """A counter-example has no object whose colours could be compared, so it has no say."""
+    if support.counter_examples is None:
+        return support
+    votes = F.normalize(support.votes * ~support.counter_examples[support.group], p=1, dim=1)
+    return support._replace(votes=votes, shares=support.shares * ~support.counter_examples)
+
+
 class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
     name = "appearance"
     style = MapStyle.REGIONS
     knowledge_type = AppearanceKnowledge
+    confines_to_boxes = True
 
     def __init__(self, *, size: int = 128, exemplars: int = 16) -> None:
         super().__init__(size, exemplars)
@@ -64,13 +74,13 @@ class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
         labels, regions = describe_regions(images)
         prior = find_prior(regions, self.weights.prior)
         if marks is not None:
-            prior = with_marks(prior, region_means(marks, labels, SUPERPIXELS), regions, self.weights.marks)
+            prior = with_marks(prior, region_means(marks[:, :BOXED], labels, SUPERPIXELS), regions, self.weights.marks)
         return AppearanceDescription(labels, regions, prior)
 
     def learn(
         self, exemplars: AppearanceDescription, groups: Groups, support: SupportWeights
     ) -> tuple[AppearanceKnowledge, Findings]:
-        features = groups.padded(exemplars.regions.features)
+        features, support = groups.padded(exemplars.regions.features), _of_members(support)
         logits, beliefs = self.consensus(exemplars, features, support).among_exemplars(groups)
         objects = self.objects(exemplars, logits)
         theirs = Objects(*map(groups.padded, objects))
@@ -80,6 +90,7 @@ class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
         return knowledge, self._findings(exemplars, logits, match, knowledge, support)
 
     def find(self, images: AppearanceDescription, knowledge: AppearanceKnowledge, support: SupportWeights) -> Findings:
+        support = _of_members(support)
         logits = self.consensus(images, knowledge.features, support).against(knowledge.beliefs)
         theirs = Objects(knowledge.features, knowledge.objects, knowledge.overlaps)
         match = match_objects(self.objects(images, logits), theirs, support, self.weights.presence)

@@ -40,6 +40,7 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
     name = "semantic"
     style = MapStyle.SHARP
     knowledge_type = SemanticKnowledge
+    confines_to_boxes = True
 
     def __init__(
         self,
