@@ -82,13 +82,36 @@ def yolo_images(folder, side="train"):
     return sorted(named.iterdir() if named.is_dir() else map(folder.joinpath, named.read_text().splitlines()))
 
 
+RED, BLUE, GREEN = (220, 40, 40), (40, 60, 220), (40, 190, 60)
+
+
+def discs(seed, *things, size=(72, 96)):
+    """A grainy grey HWC image with a disc for each (colour, x, y, radius), and the discs' masks."""
+    rows, columns = np.indices(size)
+    generator = np.random.default_rng(seed)
+    clouds = np.array(Image.fromarray(generator.uniform(110, 150, (6, 6)).astype("float32")).resize(size[::-1]))
+    image, masks = clouds[..., None].repeat(3, 2), []
+    for colour, x, y, radius in things:
+        masks.append(torch.from_numpy(np.hypot(columns - x, rows - y) <= radius))
+        image[masks[-1].numpy()] = colour
+    return (image + generator.normal(0, 3, image.shape)).clip(0, 255).astype(np.uint8), masks
+
+
+def saved_as_pngs(folder, images):
+    folder.mkdir(parents=True)
+    for place, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{place}.png")
+    return folder
+
+
 def through_the_shell(capsys, inputs, out, thing=None, **options):
     """Like the other doors, it returns what the user was told, and raises an error if the job is refused."""
     flags = []
     for name, value in options.items():
         flags += [f"--{name}"] if value is True else [f"--set=size={value}" if name == "size" else f"--{name}={value}"]
     capsys.readouterr()
-    status = cosal(*(["find", thing] if thing else ["run"]), inputs, "-o", out, *flags)
+    things = thing if isinstance(thing, list) else [thing]
+    status = cosal(*(["find", *things] if thing else ["run"]), inputs, "-o", out, *flags)
     told = capsys.readouterr().err
     if status == 2:
         raise FileExistsError(told)
@@ -103,10 +126,14 @@ def through_jobs(capsys, inputs, out, thing=None, **options):
 def through_a_result(capsys, inputs, out, thing=None, save="maps", export=(), val=0, overwrite=False, **options):
     """The images of the tree are one group here."""
     paths = sorted(path for path in inputs.rglob("*") if path.is_file())
-    result = ct.CommonObject.load(thing).find(paths) if thing else ct.cosaliency(paths, **options)
+    style = {name: options.pop(name) for name in ("trim", "background", "canvas", "format") if name in options}
+    if isinstance(thing, list):
+        result = ct.Classes({path.stem: ct.CommonObject.load(path) for path in thing}).find(paths, **options)
+    else:
+        result = ct.CommonObject.load(thing).find(paths, **options) if thing else ct.cosaliency(paths, **options)
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always", UserWarning)
-        result.save(out, save, export=export, val=val, overwrite=overwrite)
+        result.save(out, save, export=export, val=val, overwrite=overwrite, **style)
     return "\n".join(str(one.message) for one in told)
 
 

@@ -63,7 +63,7 @@ def first_name(tensors):
 
 
 CORRUPTED_FILES = {
-    "format version 3.*upgrade": lambda header, tensors: header.update(format_version=3),
+    "format version 4.*upgrade": lambda header, tensors: header.update(format_version=4),
     "no format version": lambda header, tensors: header.pop("format_version"),
     "lacks its method": lambda header, tensors: header.pop("settings"),
     "later release.*'newer'": lambda header, tensors: header.update(method="newer"),

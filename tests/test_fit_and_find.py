@@ -69,7 +69,7 @@ def test_fit_names_a_bad_file_and_learns_from_the_rest(cup, tree, tmp_path, caps
     assert (tmp_path / "rest.safetensors").read_bytes() == cup.read_bytes()
     (tree / "cup/lawn.jpg").unlink()
     assert cosal("fit", tree / "cup", "-o", tmp_path / "none.safetensors") == 2
-    assert "one with --prompts" in capsys.readouterr().err
+    assert "one with a prompt" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_one_image_with_a_prompt_is_enough_to_fit(toys, tmp_path):
     [
         ({"0.png": {"points": [[5, 5]]}}, "which is no input; they are named like toys/0.png"),
         ({"toys/0.png": {"box": [0, 0, 500, 50]}}, "outside its image of 160x120"),
-        ({"toys/0.png": {"bbox": [0, 0, 9, 9]}}, "may have mask, box, points and negatives"),
+        ({"toys/0.png": {"bbox": [0, 0, 9, 9]}}, "may have mask, box, boxes, points"),
         ({"toys/0.png": {"mask": "absent.png"}}, "absent.png"),
         ({"toys/0.png": {}}, "a prompt is empty"),
         ([], "must map paths to prompts"),

@@ -71,7 +71,12 @@ def test_a_prompted_image_keeps_its_mask(scenes):
     ("fields", "cause"),
     [
         ({}, "prompt is empty"),
-        ({"negatives": [(1, 1)]}, "prompt is empty"),
+        ({"label": "cup"}, "prompt is empty"),
+        ({"absent": True, "points": [(5, 5)]}, "absent, and also marks it"),
+        ({"absent": "no"}, "must be true or false"),
+        ({"boxes": (0, 0, 9, 9)}, r"a list of \(x0, y0, x1, y1\)"),
+        ({"boxes": [(0, 0, 9, 9), (0, 0, 481, 20)]}, "outside its image of 480x240"),
+        ({"points": [(5, 5)], "label": "two\nlines"}, "a line of text"),
         ({"box": (9, 9, 9, 20)}, "box is empty"),
         ({"box": (0, 0, 481, 20)}, "outside its image of 480x240"),
         ({"points": [(10, 240)]}, "outside its image of 480x240"),

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch import ops
-from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import gaussian_blur
+from cosal_torch.functional.regions.components import Components
 from cosal_torch.methods.interface import Findings
 from cosal_torch.runtime.precision import in_float32
 
@@ -28,31 +27,20 @@ class ClassMaps(NamedTuple):
     labels: tuple[str, ...]
 
 
-def _piece_means(values: Tensor, pieces: Tensor) -> Tensor:
-    """(..., N) values in [0, 1] -> their mean over each pixel's piece. Sums are whole numbers, so they repeat."""
-    levels = to_uint8(values).int()
-    totals, areas = (
-        torch.zeros_like(levels).scatter_add_(-1, pieces, one) for one in (levels, torch.ones_like(levels))
-    )
-    return (totals / (255 * areas.clamp(min=1))).gather(-1, pieces)
-
-
 def compete(maps: Tensor, presence: Tensor) -> Tensor:
     """Each class's (T, C, S, S) maps and (T, C) presence -> (T, C, S, S) bool: the pixels that it wins.
 
     Each connected piece of a class's map is a candidate with one score, so an object goes to one class whole, while
     different objects that touch keep their own.
     """
-    is_claimed = maps > 0.5
-    pieces = ops.label_pieces(is_claimed.flatten(0, 1)).long().view_as(maps).flatten(2)
-    is_claimed, places = is_claimed.flatten(2), torch.arange(maps.shape[1], device=maps.device)[:, None]
-    scores = _piece_means(maps.flatten(2), pieces) * presence[..., None]
+    candidates = Components.of(is_claimed := maps > 0.5)
+    scores = candidates.means(maps) * presence[..., None, None]
+    places = torch.arange(maps.shape[1], device=maps.device)[:, None, None]
 
     def winners(is_entered: Tensor) -> Tensor:
-        return is_entered & (scores.where(is_entered, -1).argmax(1, keepdim=True) == places)
+        return is_entered & (scores.where(is_entered, -1).max(1, keepdim=True).indices == places)
 
-    is_kept = _piece_means(winners(is_claimed).float(), pieces) > _LEAST_KEPT
-    return winners(is_claimed & is_kept).view_as(maps)
+    return winners(is_claimed & (candidates.means(winners(is_claimed)) > _LEAST_KEPT))
 
 
 def _nearest_places(won: Tensor) -> Tensor:
@@ -61,7 +49,7 @@ def _nearest_places(won: Tensor) -> Tensor:
     nearness = 2 * claims + _FAINTEST_CLAIM * claims.amax((2, 3), keepdim=True)
     for reach, weight in _REACHES.items():
         nearness += weight * gaussian_blur(claims, max(1, reach * side))
-    return nearness.argmax(1).to(torch.uint8)
+    return nearness.max(1).indices.to(torch.uint8)
 
 
 @in_float32

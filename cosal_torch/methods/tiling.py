@@ -7,17 +7,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch import ops
-from cosal_torch.functional.image.filters import gaussian_blur, resize
+from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.tiles import Tiling
+from cosal_torch.functional.regions.components import Components
 from cosal_torch.methods.interface import BOXED, INSIDE, Findings, Method
 from cosal_torch.methods.marks import FULL, Marks, obey
 from cosal_torch.methods.running import Learnt, find_in_stream
 from cosal_torch.runtime.trees import joined, rows_of
 
 _NEARLY_WHOLE = 0.9  # of a marked object, for a tile to be an example of it
-_LARGE = 1 / 16  # of a tile's side: the blur that an object must outlast for the whole image to see it better
-_OUTLASTS = 0.4
+_LARGE = 0.012  # of an image: a thing that the whole image is enough to see, unless it is a squeezed strip
+_CONFIRMED = 0.25  # of a large thing in the tiles, that the whole image must show too
+_RESOLVED = 0.15  # of a blur in the whole image, that small things in the tiles must fill to take its place
 
 
 class Canvas(NamedTuple):
@@ -43,27 +44,36 @@ def exemplar_tiles(canvas: Canvas, tiling: Tiling) -> Iterator[Canvas]:
     """Those that hold some marked object whole. A piece of a large one would teach its parts."""
     assert canvas.planes is not None
     is_marked = canvas.planes[[INSIDE, BOXED]].amax(0) > FULL // 2
-    pieces = ops.label_pieces(is_marked[None])[0]
-    areas = pieces[is_marked].bincount()
+    objects = Components.of(is_marked)
     for window, tile in zip(tiling.windows(canvas.image.shape), tiles_of(canvas, tiling)):
-        if (pieces[window][is_marked[window]].bincount(minlength=len(areas)) > _NEARLY_WHOLE * areas).any():
+        is_within = torch.zeros_like(is_marked)
+        is_within[window] = True
+        if (is_marked & (objects.means(is_within) > _NEARLY_WHOLE)).any():
             yield tile
 
 
+def merge_scales(coarse: Tensor, fine: Tensor) -> Tensor:
+    """The (H, W) maps of a whole image and of its tiles -> one. Each has the last word on things of its own size."""
+    in_whole, in_tiles = coarse > 0.5, fine > 0.5
+    things = Components.of(in_tiles)
+    is_small = things.areas < _LARGE * max(fine.shape) ** 2
+    is_resolved = in_whole & (Components.of(in_whole).means(in_tiles & is_small) > _RESOLVED)
+    is_doubted = in_tiles & ~is_small & (things.means(in_whole) < _CONFIRMED)
+    return torch.where(is_doubted, coarse, fine.where(is_resolved, fine.maximum(coarse)))
+
+
 def _merged(canvas: Canvas, tiling: Tiling, whole: Findings, tiles: Findings) -> Findings:
-    """One image's. Tiles that hold the object redraw what the whole image shows there, but for large objects."""
+    """One image's. A tile adds to its presence only if something that the tile found is kept."""
     shape = canvas.image.shape[1], canvas.image.shape[2]
-    coarse = resize(whole.maps[None], shape)[0, 0]
-    fine, is_redrawn = torch.zeros_like(coarse), torch.zeros_like(coarse, dtype=torch.bool)
-    for window, found, is_present in zip(tiling.windows(shape), tiles.maps, tiles.presence > 0.5):
+    fine, windows = tiles.maps.new_zeros(shape), tiling.windows(shape)
+    for window, found in zip(windows, tiles.maps * (tiles.presence > 0.5)[:, None, None]):
         fine[window] = fine[window].maximum(found)
-        is_redrawn[window] |= is_present
-    is_large = gaussian_blur((coarse > 0.5).float(), _LARGE * tiling.size) > _OUTLASTS
-    merged = fine.where(is_redrawn & ~is_large, fine.maximum(coarse))
+    merged = merge_scales(resize(whole.maps[None], shape)[0, 0], fine)
     if canvas.planes is not None:
         merged = obey(merged, canvas.planes.to(merged.device))
+    is_kept = torch.stack([merged[window].minimum(found).amax() > 0.5 for window, found in zip(windows, tiles.maps)])
     maps = resize(merged[None, None], (tiling.side, tiling.side))[0].clamp(0, 1)
-    return Findings(maps, whole.presence.maximum(tiles.presence.amax()))
+    return Findings(maps, whole.presence.maximum((tiles.presence * is_kept).amax()))
 
 
 def find_in_tiles(

@@ -62,7 +62,7 @@ class OutputFolder:
         if kind == LABELS:
             return f"{LABELS}/{os.path.splitext(entry.exported)[0]}.txt"
         if kind == MATCHES:
-            return f"{MATCHES}/{entry.name}{'' if entry.path else os.path.splitext(entry.exported)[1]}"
+            return f"{MATCHES}/{ledger_key(entry)}{os.path.splitext(entry.name if entry.path else entry.exported)[1]}"
         if kind == CUTOUTS:
             return f"{CUTOUTS}/{ledger_key(entry)}{CUTOUT_FORMATS[self.style.format]}"
         return f"{kind}/{entry.exported if kind == COPIES else entry.output}"

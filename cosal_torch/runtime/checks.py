@@ -64,7 +64,7 @@ def check_maps(maps: Tensor) -> None:
 
 def group_size_fault(count: int, limit: int = MAX_GROUP_SIZE) -> str:
     if count == 1:
-        return "this method needs a group of two or more images, got 1; for one image use a learned method, or saliency"
+        return "this method needs a group of two or more images, got 1; for one image use saliency, or a learned method"
     if not count:
         return "there are no images: a group needs two or more images, or one for a learned method"
     return f"a group may hold at most {limit:,} images, got {count:,}"
