@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -157,6 +157,12 @@ class Classes(Fitted):
 
     def items(self) -> list[tuple[str, CommonObject]]:
         return list(zip(self.labels, self.objects.children()))  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     def __getitem__(self, label: str) -> CommonObject:
         return dict(self.items())[label]

@@ -144,9 +144,11 @@ def _painted_classes(prompt: Prompt) -> dict[Paint, Tensor]:
 
 def _label_for(paint: Paint, known: dict[Paint, str]) -> str:
     """A colour that is new joins the `known` ones, so that it has one name in every mask."""
-    return next((label for other, label in known.items() if paint.matches(other)), "") or known.setdefault(
-        paint, str(paint)
-    )
+    for other, label in known.items():
+        if paint.matches(other):
+            return label
+    known[paint] = str(paint)
+    return known[paint]
 
 
 def labelled_by_colour(prompts: Mapping[_Key, Sequence[Prompt]]) -> Mapping[_Key, Sequence[Prompt]]:

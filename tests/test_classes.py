@@ -77,6 +77,7 @@ def test_classes_save_load_and_take_batches(classes, images, truths, tmp_path):
     classes.save(tmp_path / "both")
     loaded, batch = ct.Classes.load(tmp_path / "both"), torch.from_numpy(np.stack(images)).movedim(3, 1)
     assert (loaded.labels, loaded.digest) == (("red", "blue"), classes.digest)
+    assert (list(loaded), len(loaded)) == (["red", "blue"], 2)
     assert_like(loaded(batch).label_maps()[1], truths[1])
     assert loaded(batch[:0]).label_maps().shape == (0, 72, 96)
     assert loaded.find([]).labels == ("red", "blue")
@@ -118,12 +119,10 @@ def test_several_objects_are_classes_in_every_output(door, classes, images, trut
     assert yaml.safe_load((out / "data.yaml").read_text())["names"] == dict(enumerate(names))
     coco = json.loads((out / "annotations.json").read_text())
     assert [one["name"] for one in coco["categories"]] == names
-    assert sorted((one["image_id"], one["category_id"]) for one in coco["annotations"]) == [
-        *[(1, 1), (1, 2), (2, 1), (2, 2), (3, 2)]
-    ]
-    assert [sorted(line[0] for line in (out / f"labels/{n}.txt").read_text().splitlines()) for n in (1, 2)] == [
-        *[["0", "1"], ["1"]]
-    ]
+    pairs = sorted((one["image_id"], one["category_id"]) for one in coco["annotations"])
+    assert pairs == [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2)]
+    lines = [(out / f"labels/{place}.txt").read_text().splitlines() for place in (1, 2)]
+    assert [sorted(line[0] for line in own) for own in lines] == [["0", "1"], ["1"]]
     before = contents(out)
     door(inputs, out, things, save="classes")
     assert contents(out) == before
