@@ -21,7 +21,7 @@ from cosal_torch.runtime.precision import network_dtype
 from training.composing import Catalogue
 from training.corpus import Corpus
 from training.episodes import Batch, Mark, draw_batch
-from training.loop import Recipe, train
+from training.loop import Recipe, mixed_precision, train
 from training.losses import correlation_loss, mask_loss, soft_iou, weighted_mean
 from training.prompting import prompt
 from training.scenes import Role, render
@@ -71,7 +71,7 @@ class Losses:
             groups, stack = Groups.of([batch.length] * (len(images) // batch.length), images), Stack.of(images, device)
             support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
             features = self.backbone(images / 255)
-        with torch.autocast(device.type, torch.bfloat16, enabled=network_dtype(device) != torch.float32):
+        with mixed_precision(device):
             encoding = network.encode(images, features, marks)
             _, ranking, guesses = network.learn(encoding, groups, support)
             fine = network.draw(encoding, guesses[-1])

@@ -248,10 +248,12 @@ def _restyled(make: Composer, scenes: list[Scene]) -> list[Scene]:
     return restyled
 
 
-def draw_batch(catalogue: Catalogue, images: int, random: np.random.Generator) -> Batch:
+def draw_batch(
+    catalogue: Catalogue, images: int, random: np.random.Generator, kinds: Kinds = KINDS, length: int | None = None
+) -> Batch:
     make = Composer(catalogue, random)
-    length = make.pick(_GROUP_LENGTHS)
-    kinds = KINDS if length > 1 else _OF_ONE_PHOTO
+    length = length or make.pick(_GROUP_LENGTHS)
+    kinds = kinds if length > 1 else _OF_ONE_PHOTO
     shares = np.array(list(kinds.values()))
     scenes, prompts, is_salient = [], [], []
     for index in random.choice(len(kinds), max(1, images // length), p=shares / shares.sum()):

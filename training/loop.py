@@ -20,6 +20,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.data import DataLoader, Dataset
 
 from cosal_torch.runtime.devices import resolve_device
+from cosal_torch.runtime.precision import network_dtype
 
 _WARM_UP = 0.03  # of the run
 _WEIGHT_DECAY = 0.05
@@ -59,6 +60,11 @@ class Recipe(NamedTuple):
     def with_options(self, options: argparse.Namespace) -> "Recipe":
         given = {name: value for name in self._fields if (value := getattr(options, name)) is not None}
         return self._replace(**given | {"device": resolve_device(options.device)})
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware is faster for it. Unlike float16, it needs no scaling of gradients."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=network_dtype(device) != torch.float32)
 
 
 class _Batches(Dataset):

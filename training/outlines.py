@@ -118,9 +118,9 @@ def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["
         for some in batched(photos, _CLUSTERING_BATCH):
             images = torch.stack(list(pool.map(lambda photo: read_shrunk(photo, _CLUSTERING_SIZE)[0], some)))
             means += map(_region_means, dino(images.to(device) / 255)[0].float().cpu(), some)
-    every = torch.cat(means).to(device)
+    every = torch.cat(means)
     starts = every[torch.linspace(0, len(every) - 1, _REGION_KINDS).long()]
-    kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).cpu().split([len(one) for one in means])
+    kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).split([len(one) for one in means])
     classes = {
         photo.stem: [[name for name, _ in _largest_boxes(boxes[photo.stem])], [f"region-{kind}" for kind in some.tolist()]]
         for photo, some in zip(photos, kinds)
