@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -71,9 +72,9 @@ def _halved(scenes: Scenes) -> Scenes:
     return halved._replace(foreground=weighted / (halved.alpha + 1e-4))
 
 
-def losses_of(network: EdgeRefiner, chosen: Tensor, photos: Tensor, side: int) -> dict[str, Tensor]:
+def losses_of(network: EdgeRefiner, chosen: np.ndarray, photos: Tensor, side: int) -> dict[str, Tensor]:
     """Matting runs at two levels, as in use, so that it learns from true edges, the outline network's and its own."""
-    scenes = make_scenes(photos[chosen.to(photos.device, non_blocking=True)], side)
+    scenes = make_scenes(photos[torch.as_tensor(chosen).to(photos.device, non_blocking=True)], side)
     rough = like_a_decoder(scenes.silhouettes, scenes.images)
     logits = _as_mosaics(network.outline, scenes.images, rough)
 
