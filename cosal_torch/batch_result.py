@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import register_pytree_node
 
-from cosal_torch.finishing.enlarging import enlarge_along_edges, enlarge_masks, enlarge_smoothly, without_haze
+from cosal_torch.finishing.edges.mattes import masks_of
+from cosal_torch.finishing.enlarging import (
+    enlarge_along_edges,
+    enlarge_alpha,
+    enlarge_masks,
+    enlarge_smoothly,
+    without_haze,
+)
 from cosal_torch.finishing.layers import Shapes, outlined
 from cosal_torch.finishing.working import Working
 from cosal_torch.functional.masks.matting import cut_out
@@ -44,6 +51,8 @@ class BatchResult:
 
     def masks(self) -> Tensor:
         """Bool, shaped like `maps`."""
+        if (alpha := self._shapes.alpha) is not None:
+            return masks_of(enlarge_alpha(alpha, self.images.flatten(0, -4), with_colours=False)).view(self.maps.shape)
         return enlarge_masks(self._shapes.masks, self._shapes.guides, self.images.flatten(0, -4)).view(self.maps.shape)
 
     def boxes(self) -> Tensor:
@@ -57,6 +66,9 @@ class BatchResult:
 
     def cutouts(self) -> Tensor:
         """(..., 4, H, W) uint8 RGBA."""
+        if (alpha := self._shapes.alpha) is not None:
+            cutouts = enlarge_alpha(alpha, self.images.flatten(0, -4), with_colours=True)
+            return cutouts.contiguous().unflatten(0, self.presence.shape)
         return self._drawn(cut_out, channels=4)
 
     def overlays(self) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cosal_torch.finishing.edges.mattes import draw_mattes
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.guided import guided_filter
@@ -60,3 +61,13 @@ def enlarge_masks(masks: Tensor, images: Tensor, originals: Tensor) -> Tensor:
         return [draw_outlines(outline_rules(masks, images), originals)]
 
     return in_chunks(draw, (masks, images, originals), masks.device, _cost(masks, originals))[0]
+
+
+def enlarge_alpha(alpha: Tensor, originals: Tensor, with_colours: bool) -> Tensor:
+    """`draw_mattes` for one stack of any length."""
+    return in_chunks(
+        lambda alpha, originals: draw_mattes([alpha], [originals], with_colours),
+        (alpha, originals),
+        alpha.device,
+        _cost(alpha, originals),
+    )[0]

@@ -1,12 +1,14 @@
 """The full-size layers that pictures are made of, drawn on any device for a batch of images of one size."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.finishing.edges.mattes import draw_mattes, masks_of
 from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels, without_haze
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
@@ -31,6 +33,8 @@ class Shapes(NamedTuple):
     """(T, 3, s, s) uint8: the images at that size."""
     instance_ids: Tensor | None = None
     """(T, s, s) uint8, from a refiner: which object each pixel is on, counted from one."""
+    alpha: Tensor | None = None
+    """(T, s, s) uint8, from the outline network. Without it, rules about colours carry the masks to full size."""
 
 
 class Sketches(NamedTuple):
@@ -52,6 +56,8 @@ class Stencils(NamedTuple):
     map_rules: Tensor | None
     """Without these, the maps are enlarged smoothly."""
     mask_rules: Tensor | None
+    alpha: Tensor | None
+    """In place of `mask_rules`, for the matting network."""
 
     @staticmethod
     @in_float32
@@ -63,13 +69,18 @@ class Stencils(NamedTuple):
             return in_chunks(lambda *chunk: [rules(*chunk)], inputs, planes.device, cost)[0]
 
         maps = without_haze(sketches.maps) if sketches.follows_edges else sketches.maps
-        map_rules = mask_rules = None
+        map_rules = mask_rules = alpha = None
         if sketches.follows_edges and profiles and any(LAYERS[name].shows_map for name in layers):
             map_rules = fitted(colour_rules, maps, sketches.images)
         if sketches.shapes and any(not LAYERS[name].shows_map for name in layers):
-            masks, guides, _ = sketches.shapes
-            mask_rules = fitted(outline_rules, masks, guides) if profiles else outline_rules(masks, None)
-        return Stencils(maps, map_rules, mask_rules)
+            shapes = sketches.shapes
+            if not profiles:
+                mask_rules = outline_rules(shapes.masks, None)
+            elif shapes.alpha is None:
+                mask_rules = fitted(outline_rules, shapes.masks, shapes.guides)
+            else:
+                alpha = shapes.alpha
+        return Stencils(maps, map_rules, mask_rules, alpha)
 
 
 class _Canvas:
@@ -77,12 +88,18 @@ class _Canvas:
 
     def __init__(self, stencils: Stencils, size: Size, pixels: Pixels | None) -> None:
         self.stencils, self.size, self.pixels = stencils, size, pixels
-        maps, _, mask_rules = stencils
+        maps = stencils.maps
         self.photos = (
             pixels.flattened() if pixels else maps.new_zeros((), dtype=torch.uint8).expand(len(maps), 3, *size)
         )
-        if mask_rules is not None:
-            self.masks = draw_outlines(mask_rules, self.photos)
+        self.mattes: Tensor | None = None
+
+    @cached_property
+    def masks(self) -> Tensor:
+        if self.mattes is not None:
+            return masks_of(self.mattes)
+        assert self.stencils.mask_rules is not None
+        return draw_outlines(self.stencils.mask_rules, self.photos)
 
 
 def outlined(images: Tensor, masks: Tensor) -> Tensor:
@@ -100,22 +117,23 @@ def with_alpha(colours: Tensor, alpha: Tensor | None) -> Tensor:
 
 
 def _probabilities(canvas: _Canvas) -> Tensor:
-    maps, rules, _ = canvas.stencils
+    maps, rules = canvas.stencils.maps, canvas.stencils.map_rules
     if rules is None or canvas.size == maps.shape[1:]:
         return enlarge_smoothly(maps, canvas.size)
     return apply_colour_rules(rules, canvas.photos)
 
 
 def _maps(canvas: _Canvas) -> Tensor:
-    maps, rules, _ = canvas.stencils
+    maps, rules = canvas.stencils.maps, canvas.stencils.map_rules
     return enlarge_to_levels(maps, canvas.size) if rules is None else to_uint8(_probabilities(canvas))
 
 
 def _cutouts(canvas: _Canvas) -> Tensor:
+    mattes = canvas.mattes
     if canvas.pixels is None or (own_alpha := canvas.pixels.alpha) is None:
-        return cut_out(canvas.photos, canvas.masks)
+        return cut_out(canvas.photos, canvas.masks) if mattes is None else mattes
     own_colours = canvas.pixels.colours
-    colours, alpha = cut_out(own_colours * (own_alpha > 0), canvas.masks).split(3, 1)
+    colours, alpha = (cut_out(own_colours * (own_alpha > 0), canvas.masks) if mattes is None else mattes).split(3, 1)
     # Where the image has a soft edge of its own, that one is the true one.
     is_soft = (own_alpha < 255) & canvas.masks[:, None]
     return with_alpha(own_colours.where(is_soft, colours), own_alpha.where(is_soft, alpha.minimum(own_alpha)))
@@ -148,7 +166,18 @@ def need_photos(layers: Collection[str], follows_edges: bool) -> bool:
 
 
 @in_float32
+def draw_each_size(
+    layers: Collection[str], stacks: Iterable[tuple[Stencils, Size, Pixels | None]]
+) -> list[dict[str, Tensor]]:
+    """`draw_layers` for several stacks of images, whose tiles then share the matting network's calls."""
+    canvases = [_Canvas(*stack) for stack in stacks]
+    if matted := {canvas: canvas.stencils.alpha for canvas in canvases if canvas.stencils.alpha is not None}:
+        photos = [canvas.photos for canvas in matted]
+        for canvas, mattes in zip(matted, draw_mattes(list(matted.values()), photos, "cutouts" in layers)):
+            canvas.mattes = mattes
+    return [{name: LAYERS[name].draw(canvas) for name in layers} for canvas in canvases]
+
+
 def draw_layers(layers: Collection[str], stencils: Stencils, size: Size, pixels: Pixels | None) -> dict[str, Tensor]:
     """Each as (B, H, W) or (B, C, H, W), from B images' stencils and their (B, C, H, W) `pixels`."""
-    canvas = _Canvas(stencils, size, pixels)
-    return {name: LAYERS[name].draw(canvas) for name in layers}
+    return draw_each_size(layers, [(stencils, size, pixels)])[0]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cosal_torch.functional.masks.cleaning import clean_masks
+from cosal_torch.functional.masks.cleaning import clean_masks, without_crumbs
 from cosal_torch.functional.masks.cut import contrast_weights, cosegment, graph_cut, map_gain, palette_gain
 from cosal_torch.methods.interface import MapStyle
 
@@ -37,10 +37,7 @@ def _cut_regions(images: Tensor, maps: Tensor) -> Tensor:
 
 def make_masks(images: Tensor, maps: Tensor, style: MapStyle) -> Tensor:
     """(B, 3, S, S) uint8 images and their (B, S, S) maps -> bool. Where a map is zero, as on a frame, is no object."""
-    if style is MapStyle.GREY:
-        masks = _cut_grey(images, maps)
-    elif style is MapStyle.REGIONS:
-        masks = _cut_regions(images, maps)
-    else:
-        masks = maps > 0.5
+    if style is MapStyle.SHARP:  # the edge networks go on from here, in place of rules about colours
+        return without_crumbs(maps > 0.5, maps)
+    masks = _cut_grey(images, maps) if style is MapStyle.GREY else _cut_regions(images, maps)
     return clean_masks(masks & (maps > 0), maps, images)

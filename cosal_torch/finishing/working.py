@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cosal_torch.finishing.confidence import mask_confidence
+from cosal_torch.finishing.edges.outlines import redraw_outlines
 from cosal_torch.finishing.layers import Shapes
 from cosal_torch.finishing.masks import make_masks
 from cosal_torch.finishing.refiners import load_refiner
@@ -56,7 +57,7 @@ class Working:
         """A refiner reads the originals again, unless it is given the images at its own size as `large`."""
         (images, maps), masks = self._flat(), self.masks(device).flatten(0, -3)
         if self.refiner is None or not len(masks):
-            return Shapes(masks, images)
+            return self._with_edges(Shapes(masks, images), device)
 
         def read_one(index: int) -> Tensor:
             if originals[index].source:
@@ -76,7 +77,14 @@ class Working:
             maps if self.follows_edges else maps.lerp(masks.float(), _MASK_SAY).clamp_(max=_NEARLY_SURE) * (maps > 0)
         )
         instance_ids, guides = load_refiner(self.refiner, device).refine_all(read, masks, beliefs)
-        return Shapes(instance_ids > 0, guides, instance_ids)
+        return self._with_edges(Shapes(instance_ids > 0, guides, instance_ids), device)
+
+    def _with_edges(self, shapes: Shapes, device: torch.device) -> Shapes:
+        if not self.follows_edges or not len(shapes.masks):
+            return shapes
+        inputs, cost = (shapes.masks, shapes.guides, self._flat()[1]), pixel_cost(*shapes.masks.shape[1:])
+        masks, alpha = in_chunks(redraw_outlines, inputs, device, cost)
+        return shapes._replace(masks=masks, alpha=alpha)
 
     @in_float32
     def confidence(self, shapes: Shapes, presence: Tensor) -> Tensor:

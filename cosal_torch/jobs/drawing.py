@@ -11,9 +11,8 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from cosal_torch.finishing.layers import Sketches, Stencils, draw_layers, need_photos
+from cosal_torch.finishing.layers import Sketches, Stencils, draw_each_size, need_photos
 from cosal_torch.io.images import Pixels, Size
 from cosal_torch.jobs.reading import IMAGE_ERRORS
 from cosal_torch.jobs.workers import Workers
@@ -76,9 +75,6 @@ class Drawer:
         in_order = rows_of(sketches, upload([order.row for order in orders], sketches.maps))
         return Stencils.of(in_order, self._layers, [order.original.profile for order in orders])
 
-    def _draw(self, stencils: Stencils, size: Size, photos: Tensor | None) -> dict[str, Tensor]:
-        return draw_layers(self._layers, stencils, size, None if photos is None else Pixels(photos))
-
     def _start_decoding(self, batch: Orders, sketches: Sketches) -> Iterator[_Tray]:
         ordered, stencils = sorted(batch.each, key=_shape), None
         with suppress(torch.OutOfMemoryError):
@@ -102,7 +98,7 @@ class Drawer:
         failed = {name for future in tray.decoding for name in future.result()}
         sized, drawn = _of_each_size(tray.orders.each), None
         with suppress(torch.OutOfMemoryError):
-            drawn = tray.stencils and self._memory.download(list(self._draw_each_size(tray, sized)))
+            drawn = tray.stencils and self._memory.download(draw_each_size(self._layers, self._stacks(tray, sized)))
 
         orders = []
         for place, some in enumerate(sized):
@@ -116,9 +112,10 @@ class Drawer:
                 orders.append(order)
         return Orders(orders, tray.orders.found)
 
-    def _draw_each_size(self, tray: _Tray, sized: list[list[Order]]) -> Iterator[dict[str, Tensor]]:
+    def _stacks(self, tray: _Tray, sized: list[list[Order]]) -> Iterator[tuple[Stencils, Size, Pixels | None]]:
         assert tray.stencils is not None
         start, photos = 0, self._memory.upload(tray.photos) or [None] * len(sized)
         for some, stack in zip(sized, photos):
-            yield self._draw(rows_of(tray.stencils, slice(start, start + len(some))), some[0].original.size, stack)
+            stencils = rows_of(tray.stencils, slice(start, start + len(some)))
+            yield stencils, some[0].original.size, None if stack is None else Pixels(stack)
             start += len(some)

@@ -89,7 +89,7 @@ class _UNet(nn.Module):
         nn.init.zeros_(self.head.weight)
 
     def forward(self, cues: Tensor) -> Tensor:
-        skips = [self.stem(cues.to(self.head.weight.dtype, memory_format=torch.channels_last))]
+        skips = [self.stem(cues.to(self.head.weight.dtype).contiguous(memory_format=torch.channels_last))]
         for stage in self.down:
             skips.append(stage(skips[-1]))
         features = skips.pop()

@@ -63,16 +63,22 @@ def run_kernel_or_plain(name: str, *arguments: Any) -> Any:
     return PLAIN_VERSIONS[name](*arguments)
 
 
-def _define(plain: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
-    """Register a plain version, its kernel of the same name, and a function that gives its output shapes."""
-    name = plain.__name__
-    PLAIN_VERSIONS[name] = plain
-    _LIBRARY.define(name + torch.library.infer_schema(plain, mutates_args=()))
-    _LIBRARY.impl(name, plain, "CompositeExplicitAutograd")
-    if _TRITON_CAN_BUILD:
-        _LIBRARY.impl(name, partial(run_kernel_or_plain, name), "CUDA")
+def as_operator(function: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
+    """Register `function`, with one that gives its output shapes. The shapes within it are then free to vary."""
+    name = function.__name__.lstrip("_")
+    _LIBRARY.define(name + torch.library.infer_schema(function, mutates_args=()))
+    _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(f"cosal::{name}", outputs, lib=_LIBRARY)
     return getattr(torch.ops.cosal, name).default
+
+
+def _define(plain: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
+    """Register a plain version, and its kernel of the same name."""
+    name, operator = plain.__name__, as_operator(plain, outputs)
+    PLAIN_VERSIONS[name] = plain
+    if _TRITON_CAN_BUILD:
+        _LIBRARY.impl(name, partial(run_kernel_or_plain, name), "CUDA")
+    return operator
 
 
 def _like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -1,14 +1,12 @@
 """The plain versions of the kernels that cut, label and draw masks."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.ops.runs import Runs
+from cosal_torch.ops.tiles import TileAxis
 from cosal_torch.runtime.chunks import in_cached_blocks
 from cosal_torch.runtime.precision import exact_products
 
@@ -59,29 +57,11 @@ def flip_specks(masks: Tensor, value: bool, least_area: int) -> Tensor:
     return runs.paint(runs.values ^ is_speck).to(masks.device)
 
 
-class _Tiles(NamedTuple):
-    """The tiles along one axis of an image, and how they sample that axis of the rules."""
-
-    places: Tensor
-    """(tiles, side). The last tile steps back over its neighbour, so as not to overhang."""
-    cells: Tensor
-    """(tiles, reach): all that the tile's bilinear samples can draw on."""
-    weights: Tensor
-    """(tiles, side, reach)."""
-
-    @staticmethod
-    def along(length: int, cell_count: int, device: torch.device) -> "_Tiles":
-        side, scale = min(_TILE, length), cell_count / length
-        starts = torch.arange(0, length, _TILE, device=device).clamp_(max=length - side)
-        places = starts[:, None] + torch.arange(side, device=device)
-        positions = ((places + 0.5) * scale - 0.5).clamp_(0, cell_count - 1)
-        cells = positions[:, :1].long() + torch.arange(math.ceil((side - 1) * scale) + 2, device=device)
-        weights = (1 - (positions[..., None] - cells[:, None]).abs_()).relu_()
-        return _Tiles(places, cells.clamp_(max=cell_count - 1), weights)
-
-    def coverage(self, cell_count: int) -> Tensor:
-        """(tiles, cell_count): above zero where the tile draws on the cell."""
-        return self.weights.new_zeros(len(self.cells), cell_count).scatter_add_(1, self.cells, self.weights.sum(1))
+def _tiles_along(length: int, cell_count: int, device: torch.device) -> TileAxis:
+    """The last tile steps back over its neighbour, so as not to overhang."""
+    side = min(_TILE, length)
+    starts = torch.arange(0, length, _TILE, device=device).clamp_(max=length - side)
+    return TileAxis.of(starts[:, None] + torch.arange(side, device=device), length, cell_count)
 
 
 @exact_products
@@ -92,7 +72,7 @@ def draw_masks(rules: Tensor, images: Tensor) -> Tensor:
     than zero. Far from an outline the weights are zero and the constants agree, so only tiles along it are judged.
     """
     height, width = images.shape[2:]
-    down, across = _Tiles.along(height, rules.shape[2], rules.device), _Tiles.along(width, rules.shape[3], rules.device)
+    down, across = _tiles_along(height, rules.shape[2], rules.device), _tiles_along(width, rules.shape[3], rules.device)
     swing = 255 * rules[:, :3].abs().sum(1)
     possible = torch.stack([(rules[:, 3] + swing).gt_(0), (rules[:, 3] - swing).le_(0)])
     has_object, has_background = down.coverage(rules.shape[2]) @ possible @ across.coverage(rules.shape[3]).T > 0

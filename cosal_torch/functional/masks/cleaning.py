@@ -75,6 +75,16 @@ def _crumbs(pieces: Pieces, support: Tensor) -> Tensor:
     return pieces.is_object & ((size < _CRUMB) | (support < needed))
 
 
+def _support(pieces: Pieces, masks: Tensor, maps: Tensor) -> Tensor:
+    return pieces.totals(to_uint8(maps) * masks) / pieces.totals(masks).clamp(min=1)
+
+
+def without_crumbs(masks: Tensor, maps: Tensor) -> Tensor:
+    """The part of `clean_masks` that needs no colours."""
+    pieces = Pieces.of(masks)
+    return masks & ~pieces.paint(_crumbs(pieces, _support(pieces, masks, maps)))
+
+
 def _foreign_shares(pieces: Pieces, images: Tensor) -> Tensor:
     """How much of each piece has colours that the background round the objects lacks."""
     bins = rgb_bins(images)
@@ -107,8 +117,7 @@ def clean_masks(masks: Tensor, maps: Tensor, images: Tensor) -> Tensor:
     staged = (masks & ~staging.is_backdrop) | (staging.thin & (maps > 0))
     pieces = Pieces.of(staged)
     # Thin parts that were added say nothing for or against the piece that they joined.
-    support = pieces.totals(to_uint8(maps) * masks) / pieces.totals(masks).clamp(min=1)
-    dropped = _crumbs(pieces, support)
+    dropped = _crumbs(pieces, _support(pieces, masks, maps))
     filled = _false_holes(pieces, staging, staged, images) & ~dropped.gather(1, pieces.parent)
     dropped &= ~(pieces.is_enclosed & filled.gather(1, pieces.parent))
     # A broad part that the map holds may be as white as the backdrop, with no line between them.

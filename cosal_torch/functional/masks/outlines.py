@@ -28,8 +28,12 @@ def outline_rules(masks: Tensor, images: Tensor | None) -> Tensor:
     return rules
 
 
-def draw_outlines(rules: Tensor, originals: Tensor) -> Tensor:
-    """`outline_rules` and (B, 3, H, W) uint8 originals -> (B, H, W) bool, free of specks and pinholes."""
-    least_area = max(2, round(originals.shape[2] * originals.shape[3] * _SPECK_SHARE))
-    masks = ops.draw_masks(rules, originals)
+def without_specks(masks: Tensor) -> Tensor:
+    """(B, H, W) bool masks, less their specks and pinholes."""
+    least_area = max(2, round(masks.shape[1] * masks.shape[2] * _SPECK_SHARE))
     return ops.flip_specks(ops.flip_specks(masks, False, least_area), True, least_area)
+
+
+def draw_outlines(rules: Tensor, originals: Tensor) -> Tensor:
+    """`outline_rules` and (B, 3, H, W) uint8 originals -> (B, H, W) bool."""
+    return without_specks(ops.draw_masks(rules, originals))
