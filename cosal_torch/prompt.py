@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -17,8 +17,6 @@ from cosal_torch.io.images import Size, Source
 from cosal_torch.io.opening import as_encoded
 from cosal_torch.io.painted import Paint, read_painted_classes
 from cosal_torch.runtime.checks import check_labels
-
-_Key = TypeVar("_Key")
 
 _GREATEST_SHARE = 1.5  # a detector's box may pass the edge a little
 
@@ -151,7 +149,7 @@ def _label_for(paint: Paint, known: dict[Paint, str]) -> str:
     return known[paint]
 
 
-def labelled_by_colour(prompts: Mapping[_Key, Sequence[Prompt]]) -> Mapping[_Key, Sequence[Prompt]]:
+def labelled_by_colour[Key](prompts: Mapping[Key, Sequence[Prompt]]) -> Mapping[Key, Sequence[Prompt]]:
     """If a mask without a label has several colours, each colour of all such masks becomes a class."""
     painted = {
         one: _painted_classes(one) for one in chain(*prompts.values()) if one.mask is not None and one.label is None

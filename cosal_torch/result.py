@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -27,7 +26,6 @@ from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 from cosal_torch.runtime.trees import moved_to, rows_of
 
-_Item = TypeVar("_Item")
 _Prepared = tuple[Pictures, Stencils]
 
 
@@ -155,15 +153,15 @@ class Result:
 
         return contact_sheet(LazySequence(thumbnails, range(len(self))), self.presence, self.confidence)
 
-    def _each(self, layer: str, make: Callable[[Pictures], _Item] | None = None) -> LazySequence[_Item]:
+    def _each[Item](self, layer: str, make: Callable[[Pictures], Item] | None = None) -> LazySequence[Item]:
         """What `make` gives for each image once it has that layer, or else the layer."""
 
         @in_float32
-        def item(prepared: _Prepared) -> _Item:
+        def item(prepared: _Prepared) -> Item:
             drawn = prepared[0].with_layers([layer], prepared[1])
             return make(drawn) if make else drawn.layers[layer].contiguous()  # type: ignore[return-value]
 
-        def items(indices: range) -> Iterator[_Item]:
+        def items(indices: range) -> Iterator[Item]:
             stream = self._prepared(indices, layer)
             if need_photos([layer], self.working.follows_edges) and len(indices) > 1:
                 threads = min(own_cores(), len(indices))

@@ -4,14 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from training.corpus import UNSORTED, Annotation, Corpus, Thing
 from training.scenes import WHOLE, Box, Layer, Role, Scene, tint, warp
-
-_Item = TypeVar("_Item")
 
 PERSON = "person"
 _CLASS_AREAS = {"salient": (0.01, 0.9), "objects": (0.006, 0.8), "regions": (0.015, 0.5)}
@@ -112,7 +110,7 @@ class Composer:
         """Evenly on a log scale."""
         return least * (most / least) ** self.random.random()
 
-    def pick(self, items: Sequence[_Item]) -> _Item:
+    def pick[Item](self, items: Sequence[Item]) -> Item:
         return items[int(self.random.random() * len(items))]
 
     def members(self, kind: str, label: str, count: int) -> list[Cutout]:

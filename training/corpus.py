@@ -66,7 +66,9 @@ def _things(numbers: np.ndarray, classes: str | list[str]) -> list[Thing]:
     for index, spans in enumerate(ndimage.find_objects(numbers)):
         if spans:
             rows, columns = spans
-            left, top, right, bottom = (edge / len(numbers) for edge in (columns.start, rows.start, columns.stop, rows.stop))
+            left, top, right, bottom = (
+                edge / len(numbers) for edge in (columns.start, rows.start, columns.stop, rows.stop)
+            )
             label = classes if isinstance(classes, str) else classes[index]
             things.append(Thing(index + 1, label, float(areas[index + 1]), (left, top, right, bottom)))
     return things
@@ -114,7 +116,8 @@ def _build(data: Path, folder: Path) -> None:
         return [Annotation(photo, row, drawn[index], _things(labels[row], f"drawing-{index}"))]
 
     with ThreadPoolExecutor() as pool:
-        each = [*pool.map(read, range(len(sources)))] + [*pool.map(draw, range(len(drawn)))]
+        each = list(pool.map(read, range(len(sources))))
+        each += pool.map(draw, range(len(drawn)))  # only now, since drawings borrow from the photos
     (folder / "index.pickle").write_bytes(pickle.dumps([one for some in each for one in some if one.things]))
 
 

@@ -98,7 +98,9 @@ class Losses:
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
         losses |= {"rounds": sum(rounds) / len(guesses), "presence": torch.stack(presence).mean()}
-        return losses | ({} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding))
+        return losses | (
+            {} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding)
+        )
 
     def _distillation(self, teacher: Dino, images: Tensor, embedding: Tensor) -> dict[str, Tensor]:
         count = max(1, round(_TAUGHT_SHARE * len(images) / _TAUGHT_TOGETHER)) * _TAUGHT_TOGETHER

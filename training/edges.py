@@ -1,7 +1,6 @@
 """Train the edge networks: python -m training.edges DATA"""
 
 import argparse
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +11,11 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resample
 from cosal_torch.models.edge_refiner import STRIDE, WEIGHTS_FILE, EdgeRefiner, Matte, OutlineNetwork
-from cosal_torch.runtime.precision import network_dtype
 from training.edge_examples.errors import like_a_decoder, like_an_enlargement
 from training.edge_examples.photos import load_photos
 from training.edge_examples.sampling import blurred, chance
 from training.edge_examples.scenes import Scenes, make_scenes
-from training.loop import Recipe, train
+from training.loop import Recipe, mixed_precision, train
 
 RECIPE = Recipe(steps=10_000, batch=8, rate=4e-3, out=WEIGHTS_FILE)
 
@@ -27,9 +25,8 @@ _REAL_WEIGHT = 0.6  # in matting, since drawn labels are a pixel or so off
 _COLOUR_WEIGHT = 4.0
 
 
-def _mixed_precision(device: torch.device) -> AbstractContextManager[None]:
-    """bfloat16 on a GPU too, where float16 would need its gradients scaled."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=network_dtype(device) != torch.float32)
+def _choose(photos: int, count: int, random: np.random.Generator) -> np.ndarray:
+    return random.integers(photos, size=count)
 
 
 def _middle(planes: Tensor, side: int) -> Tensor:
@@ -43,7 +40,7 @@ def _as_mosaics(network: OutlineNetwork, images: Tensor, rough: Tensor) -> Tenso
     down, across = torch.randint(side, (2,)).tolist()
     fours = torch.cat([images, rough], 1).unflatten(0, (-1, 2, 2))
     mosaics = fours.permute(0, 3, 1, 4, 2, 5).reshape(len(fours), -1, 2 * side, 2 * side).roll((down, across), (2, 3))
-    with _mixed_precision(images.device):
+    with mixed_precision(images.device):
         logits = network(*mosaics.split(3, 1)).roll((-down, -across), (2, 3))
     return logits.view(-1, 2, side, 2, side).transpose(2, 3).reshape(rough.shape)
 
@@ -81,13 +78,13 @@ def losses_of(network: EdgeRefiner, chosen: np.ndarray, photos: Tensor, side: in
     exact = scenes.alpha.where(chance(rough, 0.6), scenes.silhouettes)
     start = _middle(logits.detach().sigmoid().where(chance(rough, 0.6), exact), 2 * _TILE)
     coarse, rough = _halved(scenes), like_an_enlargement(F.avg_pool2d(start, 2))
-    with _mixed_precision(photos.device):
+    with mixed_precision(photos.device):
         coarse_matte = network.matting(coarse.images, rough)
 
     fine = Scenes(*(_middle(planes, _TILE) for planes in scenes))
     own = resample(coarse_matte.alpha.detach(), (2 * _TILE, 2 * _TILE))
     rough = _middle(own.where(chance(rough, 0.5), like_an_enlargement(start)), _TILE)
-    with _mixed_precision(photos.device):
+    with mixed_precision(photos.device):
         fine_matte = network.matting(fine.images, rough)
 
     return {
@@ -110,7 +107,7 @@ def main(arguments: list[str] | None = None) -> None:
     photos = load_photos(options.data, recipe.device)
     train(
         lambda: EdgeRefiner().to(memory_format=torch.channels_last),  # type: ignore[call-overload]
-        lambda random: random.integers(len(photos), size=recipe.batch),
+        partial(_choose, len(photos), recipe.batch),
         partial(losses_of, photos=photos, side=options.side),
         recipe,
     )

@@ -97,7 +97,10 @@ def one_scene(make: Composer, count: int) -> Episode:
     first, is_burst = make.photo(cutout), make.chance(0.2)
     scenes = []
     for _ in range(count):
-        shake = warp(WHOLE + make.random.normal(0, 0.006 if is_burst else 0.04, 4), angle=make.random.normal(0, 0.1) * (not is_burst))
+        shake = warp(
+            WHOLE + make.random.normal(0, 0.006 if is_burst else 0.04, 4),
+            angle=make.random.normal(0, 0.1) * (not is_burst),
+        )
         scenes.append([(first if is_burst else make.photo(cutout, least=0.5)).seen_through(shake)])
     is_salient = kind == "salient"
     return Episode(scenes, cutout.label, 0.15 if is_salient else 1, is_salient, is_whole=kind != "regions")
@@ -108,9 +111,15 @@ def shared_scenery(make: Composer, count: int) -> Episode:
     cutout, is_still = make.any_cutout(), make.chance(0.5)
     is_class = not is_still and cutout.label in make.catalogue.classes["salient"]
     members = make.members("salient", cutout.label, count) if is_class else [cutout] * count
-    size, back = make.between(0.2, 0.55), [make.texture() if make.chance(0.6) or not is_still else make.scenery(cutout.label)]
+    size, back = (
+        make.between(0.2, 0.55),
+        [make.texture() if make.chance(0.6) or not is_still else make.scenery(cutout.label)],
+    )
     if is_still:
-        back += [make.scattered(make.any_cutout(), Role.DISTRACTOR, make.between(0.15, 0.45)) for _ in range(make.pick([0, 1, 2]))]
+        back += [
+            make.scattered(make.any_cutout(), Role.DISTRACTOR, make.between(0.15, 0.45))
+            for _ in range(make.pick([0, 1, 2]))
+        ]
     centre = make.random.uniform(0.3, 0.7, 2) if is_still and make.chance(0.6) else None
     scenes = []
     for one in members:
@@ -141,7 +150,9 @@ def one_object(make: Composer, count: int) -> Episode:
 
     if count == 1:
         is_plain, size = True, max(size, 0.3)
-    return Episode([scene() for _ in range(count)], cutout.label, 1 if companion else 0.4, stranger=lambda: scene(False))
+    return Episode(
+        [scene() for _ in range(count)], cutout.label, 1 if companion else 0.4, stranger=lambda: scene(False)
+    )
 
 
 def part_of_object(make: Composer, count: int) -> Episode:
@@ -157,8 +168,16 @@ def part_of_object(make: Composer, count: int) -> Episode:
         corners = np.reshape(host.box, (2, 2))
         centre = corners[0] + (corners[1] - corners[0]) * (spot + make.random.normal(0, 0.08, 2))
         reach, photo = halves * make.between(0.8, 1.25), make.photo(host, Role.DISTRACTOR)
-        scenes.append([photo, make.pasted(one, Role.TARGET, (*(centre - reach), *(centre + reach))).seen_through(photo.warp)])
-    return Episode(scenes, label, 1, stranger=lambda: [make.photo(make.members("salient", label, 1)[0], Role.DISTRACTOR)], is_whole=False)
+        scenes.append(
+            [photo, make.pasted(one, Role.TARGET, (*(centre - reach), *(centre + reach))).seen_through(photo.warp)]
+        )
+    return Episode(
+        scenes,
+        label,
+        1,
+        stranger=lambda: [make.photo(make.members("salient", label, 1)[0], Role.DISTRACTOR)],
+        is_whole=False,
+    )
 
 
 def drawn_things(make: Composer, count: int) -> Episode:
@@ -262,7 +281,9 @@ def draw_batch(
         if length > 2 - is_prompted and make.chance(0.35):
             strangers = math.ceil(random.random() * math.floor(length * (0.75 if is_prompted else 0.42)))
         others = [
-            episode.stranger() if episode.stranger and make.chance(0.7) else [make.photo(make.other_than(episode.label), Role.DISTRACTOR)]
+            episode.stranger()
+            if episode.stranger and make.chance(0.7)
+            else [make.photo(make.other_than(episode.label), Role.DISTRACTOR)]
             for _ in range(strangers)
         ]
         if strangers > 1 and make.chance(0.3):  # strangers of one kind, so that a counter-example has its like

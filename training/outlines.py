@@ -81,7 +81,9 @@ def _outline_photo(sam: Sam, photo: Path, boxes: list[list[float]], device: torc
     return Image.fromarray(torch.stack([_numbered(_objects(sam, embeddings, corners)), _numbered(regions)], 2).numpy())
 
 
-def outline_photos(folder: Path, device: torch.device, refiner: str = REFINERS["sam"], share: slice = slice(None)) -> None:
+def outline_photos(
+    folder: Path, device: torch.device, refiner: str = REFINERS["sam"], share: slice = slice(None)
+) -> None:
     """From `images/` and `boxes.json`, write the `outlines/` that are missing."""
     boxes = json.loads((folder / "boxes.json").read_text())
     (folder / "outlines").mkdir(exist_ok=True)
@@ -122,7 +124,10 @@ def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["
     starts = every[torch.linspace(0, len(every) - 1, _REGION_KINDS).long()]
     kinds = KMeans(_REGION_KINDS, mode="cosine").fit_predict(every, starts).split([len(one) for one in means])
     classes = {
-        photo.stem: [[name for name, _ in _largest_boxes(boxes[photo.stem])], [f"region-{kind}" for kind in some.tolist()]]
+        photo.stem: [
+            [name for name, _ in _largest_boxes(boxes[photo.stem])],
+            [f"region-{kind}" for kind in some.tolist()],
+        ]
         for photo, some in zip(photos, kinds)
     }
     (folder / "classes.json").write_text(json.dumps(classes))

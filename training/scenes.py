@@ -1,4 +1,4 @@
-"""A training image as a stack of layers, each a warped and recoloured piece of the corpus, and how a batch is rendered."""
+"""A training image as a stack of layers, each a warped and recoloured piece of the corpus."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -42,7 +42,9 @@ def warp(source: Box, place: Box = WHOLE, angle: float = 0.0, mirrored: bool = F
     )
 
 
-def tint(hue: float = 0.0, saturation: float = 1.0, contrast: float = 1.0, gain: float | np.ndarray = 1.0) -> np.ndarray:
+def tint(
+    hue: float = 0.0, saturation: float = 1.0, contrast: float = 1.0, gain: float | np.ndarray = 1.0
+) -> np.ndarray:
     """A (4, 4) affine map of RGB in [0, 1]. `hue` is an angle."""
     turn = np.eye(3) + math.sin(hue) * _ROUND_GREY + (1 - math.cos(hue)) * _ROUND_GREY @ _ROUND_GREY
     matrix = np.eye(4)
@@ -125,7 +127,9 @@ def render(stacks: Sequence[Layers], corpus: Corpus, side: int) -> Rendered:
     roles, instances = torch.zeros(2, count, side, side, dtype=torch.int16, device=device)
     steps = (2 * torch.arange(side, device=device) + 1) / side - 1
     for depth, stack in enumerate(stacks):
-        rows, photos, labels, warps, role_of, colours = (torch.from_numpy(field).to(device, non_blocking=True) for field in stack)
+        rows, photos, labels, warps, role_of, colours = (
+            torch.from_numpy(field).to(device, non_blocking=True) for field in stack
+        )
         grid = warps[:, None, None, :, 0] * steps[:, None] + warps[:, None, None, :, 2]
         grid = grid + warps[:, None, None, :, 1] * steps[:, None, None]
         padding, source = "zeros" if depth else "reflection", corpus.labels[labels, None]

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -25,8 +25,6 @@ from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.shared_memory import SharedMemory
 from cosal_torch.runtime.threads import torch_threads
 
-_Result = TypeVar("_Result")
-
 SECONDS_PER_CALL = 10e-6
 _GPU = torch.device("cuda")
 _CALLS_HELD = 4
@@ -38,8 +36,8 @@ class _Stopwatch:
     def __init__(self, clock: Callable[[], float] = time.thread_time) -> None:
         self.seconds, self._clock = 0.0, clock
 
-    def timing(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
-        def call(*arguments: Any) -> _Result:
+    def timing[Result](self, function: Callable[..., Result]) -> Callable[..., Result]:
+        def call(*arguments: Any) -> Result:
             started = self._clock()
             made.append(result := function(*arguments))
             self.seconds += self._clock() - started

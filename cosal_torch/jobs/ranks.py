@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as distributed
 
 from cosal_torch.runtime.devices import resolve_device
-
-_Value = TypeVar("_Value")
 
 _PATIENCE = timedelta(days=30)
 _JOBS = count()
@@ -49,16 +47,16 @@ class Rank(NamedTuple):
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         return device
 
-    def gather(self, value: _Value) -> list[_Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Wait for every rank, however long it takes, and return all their values."""
         values = [value] * self.total
         if self.total > 1:
             distributed.all_gather_object(values, value, self.group)
         return values
 
-    def from_first(self, prepare: Callable[[], _Value]) -> _Value | None:
+    def from_first[Value](self, prepare: Callable[[], Value]) -> Value | None:
         """The first rank calls `prepare`, and all get its value. If it raises an error there, the others get None."""
-        message: list[_Value | None] = [None]
+        message: list[Value | None] = [None]
         try:
             if self.number == 0:
                 message = [prepare()]

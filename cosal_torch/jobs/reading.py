@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -14,8 +14,6 @@ from cosal_torch.outputs.names import Entry
 from cosal_torch.runtime.chunks import OUT_OF_MEMORY, is_out_of_memory
 from cosal_torch.runtime.precision import in_float32
 from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, as_tensors, blank
-
-_Each = TypeVar("_Each")
 
 IMAGE_ERRORS = (OSError, ValueError, MemoryError, RuntimeError)
 
@@ -37,12 +35,12 @@ class Failure(NamedTuple):
         return Failure(getattr(error, "strerror", None) or str(error))
 
 
-class Squares(NamedTuple, Generic[_Each]):
+class Squares[Each](NamedTuple):
     """The sizes that each image is shrunk to, or the (T, 3, side, side) stacks of them. All come from one decoding."""
 
-    working: _Each
-    for_refiner: _Each | None = None
-    for_thumbnails: _Each | None = None
+    working: Each
+    for_refiner: Each | None = None
+    for_thumbnails: Each | None = None
 
 
 class Decoded(NamedTuple):

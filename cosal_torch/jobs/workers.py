@@ -15,14 +15,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from cosal_torch.io.opening import silence_size_warning
 from cosal_torch.jobs.options import Staffing
 from cosal_torch.runtime.threads import use_one_core
-
-_Item = TypeVar("_Item")
-_Outcome = TypeVar("_Outcome")
 
 _MOST_IMAGES_PER_CALL = 16  # enough that handing a call over costs little beside its work
 _CALLS_EACH = 2  # of a batch, so that workers finish at about the same time
@@ -48,7 +45,7 @@ class _Process:
         environment = os.environ | _ONE_CORE_AND_NO_GPU
         self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
-    def call(self, work: Callable[[], _Outcome]) -> _Outcome:
+    def call[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         try:
             self._process.stdin.write(pickle.dumps(work))
             self._process.stdin.flush()
@@ -69,8 +66,8 @@ class _Process:
             pass
 
 
-def _ahead(started: Iterable[_Item], load: Callable[[_Item], int], least: int) -> Iterator[_Item]:
-    waiting: deque[_Item] = deque()
+def _ahead[Item](started: Iterable[Item], load: Callable[[Item], int], least: int) -> Iterator[Item]:
+    waiting: deque[Item] = deque()
     for item in started:
         waiting.append(item)
         while waiting and sum(map(load, waiting)) - load(waiting[0]) >= least:
@@ -105,22 +102,22 @@ class Workers:
         for process in self._processes:
             process.close()
 
-    def submit(self, function: Callable[..., _Outcome], *arguments: Any) -> Future[_Outcome]:
+    def submit[Outcome](self, function: Callable[..., Outcome], *arguments: Any) -> Future[Outcome]:
         work = partial(function, *arguments)
         return self._threads.submit(self._in_a_process, work) if self._processes else self._threads.submit(work)
 
-    def _in_a_process(self, work: Callable[[], _Outcome]) -> _Outcome:
+    def _in_a_process[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         process = self._idle.get()
         try:
             return process.call(work)
         finally:
             self._idle.put(process)
 
-    def ahead(self, started: Iterable[_Item], load: Callable[[_Item], int]) -> Iterator[_Item]:
+    def ahead[Item](self, started: Iterable[Item], load: Callable[[Item], int]) -> Iterator[Item]:
         """Yield each item only once later ones keep all the workers busy. `load` is how many an item does."""
         return _ahead(started, load, self.count if self._overlaps else 0)
 
-    def one_ahead(self, started: Iterable[_Item]) -> Iterator[_Item]:
+    def one_ahead[Item](self, started: Iterable[Item]) -> Iterator[Item]:
         """The same for work on the device, which one item keeps busy."""
         return _ahead(started, lambda _: 1, 1 if self._overlaps else 0)
 

@@ -7,7 +7,7 @@ each of K slots holds one exemplar or is empty.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,6 @@ from cosal_torch.runtime.checks import check_number
 from cosal_torch.runtime.chunks import pixel_cost
 from cosal_torch.runtime.constants import upload
 from cosal_torch.runtime.devices import check_device
-
-Description = TypeVar("Description")
-Knowledge = TypeVar("Knowledge")
 
 INSIDE, OUTSIDE, BOXED = 0, 1, 2
 """The planes of (T, 3, S, S) `marks`, in [0, 1]: what prompts say is object, is background, and lies within a box."""
@@ -92,7 +89,7 @@ class SupportWeights(NamedTuple):
     """(G, K) bool: those that are known to lack the object, if any is. They keep their shares and votes."""
 
 
-class Method(nn.Module, ABC, Generic[Description, Knowledge]):
+class Method[Description, Knowledge](nn.Module, ABC):
     """`size` is the side of the working image, and `exemplars` the most images of a group to learn from."""
 
     name: ClassVar[str]

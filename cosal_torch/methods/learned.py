@@ -98,7 +98,9 @@ class Lite(Learned):
         self, *, backbone: str | os.PathLike[str] = BACKBONES["lite"], size: int = 256, exemplars: int = 16
     ) -> None:
         if not isinstance(backbone, str | os.PathLike):
-            raise TypeError(f"lite's backbone must be a name or a folder; semantic takes an extractor. Got {backbone!r}")
+            raise TypeError(
+                f"lite's backbone must be a name or a folder; semantic takes an extractor. Got {backbone!r}"
+            )
         super().__init__(os.fspath(backbone), size, exemplars)
         self.backbone = MobileNet(os.fspath(backbone), size)
 

@@ -71,7 +71,10 @@ class MobileAdapter(nn.Module):
         (by4, by8, by16, by32), width = MobileNet.CHANNELS, _MOBILE_WIDTH
         self.from_by8, self.from_by16 = _normed_convolution(by8, width, 2), _normed_convolution(by16, width)
         self.from_by32 = nn.Sequential(
-            nn.Dropout2d(_CHANNEL_DROPOUT), _normed_convolution(by32, 3 * width), nn.ReLU(), nn.Conv2d(3 * width, width, 1)
+            nn.Dropout2d(_CHANNEL_DROPOUT),
+            _normed_convolution(by32, 3 * width),
+            nn.ReLU(),
+            nn.Conv2d(3 * width, width, 1),
         )
         mixers = _LocalMixer(width), _SelfAttention(width), _LocalMixer(width)
         self.blocks = nn.Sequential(*(_MixerBlock(mixer, width) for mixer in mixers), nn.LayerNorm(width))

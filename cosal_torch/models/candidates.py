@@ -152,7 +152,9 @@ class CandidateRanker(nn.Module):
         stability = _above(scores, 0.6).sum(2) / _above(scores, 0.4).sum(2).clamp(min=1)
         kinds = torch.eye(self.count, FIXED_CANDIDATES, device=masks.device)
         cues = {
-            "agreement": torch.stack([5 * agreement.clamp(0, 1) - 2, 3 * stability - 2, strength.clamp(min=0.05).log()], 2),
+            "agreement": torch.stack(
+                [5 * agreement.clamp(0, 1) - 2, 3 * stability - 2, strength.clamp(min=0.05).log()], 2
+            ),
             "shape": _shape_cues(masks, patches),
             "salience": _overlap_cues(masks, salience),
             "kind": 2 * kinds.expand(masks.shape[0], -1, -1),

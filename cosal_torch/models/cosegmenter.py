@@ -176,5 +176,7 @@ class CoSegmenter(nn.Module):
         beliefs = to_peak(decoded.logits.detach().sigmoid(), 1e-4)
         palettes, state = colour_palettes(beliefs, images), self.presence_norm(decoded.state)
         on_object = torch.bmm(summing_to_one(beliefs.square())[:, None], state)[:, 0]
-        summary = torch.cat([on_object.float(), state.mean(1).float(), match_cues(beliefs, palettes, images, evidence)], 1)
+        summary = torch.cat(
+            [on_object.float(), state.mean(1).float(), match_cues(beliefs, palettes, images, evidence)], 1
+        )
         return Guess(decoded, self.presence_head(summary)[:, 0].float(), palettes, evidence, response)

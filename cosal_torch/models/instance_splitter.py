@@ -1,5 +1,6 @@
-"""Splitting a mask into objects. Each cell of the mask predicts its object's box, and cells that agree are one object."""
+"""Splitting a mask into objects. Each cell predicts its object's box, and cells that agree are one object."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class InstanceSplitter(nn.Module):
         finest = _WIDTHS[0]
         self.stem = nn.Sequential(_convolution(4, 16, 2), _convolution(16, finest, 2))
         self.from_runs = nn.Conv2d(4, finest, 1)
-        steps = list(zip(_WIDTHS, _WIDTHS[1:]))
+        steps = list(pairwise(_WIDTHS))
         self.down = nn.ModuleList(nn.Sequential(_convolution(a, b, 2), _Residual(b), _Residual(b, 2)) for a, b in steps)
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in steps)
         self.up = nn.ModuleList(_Residual(fine) for fine, _ in steps)

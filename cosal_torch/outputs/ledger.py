@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import IO, Any, Generic, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from PIL import Image
 
@@ -58,9 +58,6 @@ class JobFacts(NamedTuple):
     """These four are the style of its cut-outs."""
 
 
-_Facts = TypeVar("_Facts", ImageFacts, JobFacts)
-
-
 class Written(NamedTuple):
     kind: str
     path: str
@@ -96,12 +93,12 @@ def is_damaged_picture(path: Path) -> bool:
         return image.format == "PNG" and _PNG_END not in file.read()
 
 
-class Ledger(Generic[_Facts]):
+class Ledger[Facts: (ImageFacts, JobFacts)]:
     """The files of one image, or of the job as a whole. Its first line is JSON; a second holds any labels."""
 
-    def __init__(self, root: Path, path: str, blank: _Facts, overwrite: bool = False) -> None:
+    def __init__(self, root: Path, path: str, blank: Facts, overwrite: bool = False) -> None:
         self.root, self.path, self.overwrite = root, path, overwrite
-        self.facts: _Facts = blank
+        self.facts: Facts = blank
         self.files: list[Written] = []
         self.edited: set[str] = set()
         """The files that were left as they are, because someone has changed them."""
@@ -163,7 +160,7 @@ class Ledger(Generic[_Facts]):
         return False
 
     @contextmanager
-    def revising(self, facts: _Facts, dropped: Collection[str] = ()) -> Iterator[None]:
+    def revising(self, facts: Facts, dropped: Collection[str] = ()) -> Iterator[None]:
         """Put what `writing` wrote in its place, all at the end, and remove the files of the `dropped` kinds.
 
         A kind that is written loses its files at any other paths.
@@ -183,7 +180,7 @@ class Ledger(Generic[_Facts]):
         with draft.open("wb") as file:
             yield file
 
-    def _commit(self, facts: _Facts, dropped: Collection[str]) -> None:
+    def _commit(self, facts: Facts, dropped: Collection[str]) -> None:
         checksum = facts.checksum if isinstance(facts, ImageFacts) else 0
         drafts = {one._replace(digest=file_digest(draft), checksum=checksum): draft for one, draft in self._drafts}
         paths, kinds = {one.path for one in drafts}, {one.kind for one in drafts}.union(dropped)

@@ -1,12 +1,9 @@
 """Working through a batch in pieces: small enough for the CPU's cache, or for a bounded share of a GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-
-_Outcome = TypeVar("_Outcome")
 
 _IMAGES_ON_CPU = 16
 _IMAGES_ON_GPU = 256
@@ -41,9 +38,9 @@ def spans(weights: Sequence[int], most_weight: int, most_items: int | None = Non
         start = stop
 
 
-def each_chunk(
-    work: Callable[[slice], _Outcome], costs: Sequence[int], device: torch.device
-) -> Iterator[tuple[slice, _Outcome]]:
+def each_chunk[Outcome](
+    work: Callable[[slice], Outcome], costs: Sequence[int], device: torch.device
+) -> Iterator[tuple[slice, Outcome]]:
     """Call `work` on runs of items whose costs, in 128-pixel images, suit `device`. If it runs short, they halve."""
     start, budget = 0, chunk_budget(device)
     while start < len(costs):

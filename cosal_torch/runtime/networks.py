@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 import torch
 from torch import nn
 
-_Network = TypeVar("_Network", bound=nn.Module)
 
-
-def load_network(build: Callable[[], _Network], path: Path) -> _Network:
+def load_network[Network: nn.Module](build: Callable[[], Network], path: Path) -> Network:
     """In float32 on the CPU, ready for inference. It is built empty, so the caller's random state is left alone."""
     with torch.device("meta"):
         network = build()

@@ -4,14 +4,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-
-_Parameters = ParamSpec("_Parameters")
-_Returned = TypeVar("_Returned")
 
 _EXACT = ("none", "ieee")
 # torch may have been held to an older instruction set than the CPU has.
@@ -148,23 +145,23 @@ def convolve(planes: Tensor, weight: Tensor, bias: Tensor | None = None, padding
     return operator(planes, weight, bias, padding, dilation)
 
 
-def exact_products(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+def exact_products[**Parameters, Returned](function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """Run without TF32 or bfloat16 matrix products, whose rounding makes an object out of a flat image."""
 
     @wraps(function)
-    def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
+    def wrapper(*arguments: Parameters.args, **options: Parameters.kwargs) -> Returned:
         with _TracedExactProducts() if torch.compiler.is_compiling() else _EXACT_PRODUCTS:
             return function(*arguments, **options)
 
     return wrapper
 
 
-def in_float32(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+def in_float32[**Parameters, Returned](function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """`exact_products`, and no gradients, autocast or other default dtype: exact sums and the FFT need float32."""
     exactly = exact_products(function)
 
     @wraps(function)
-    def wrapper(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Returned:
+    def wrapper(*arguments: Parameters.args, **options: Parameters.kwargs) -> Returned:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             if (default := torch.get_default_dtype()) == torch.float32:
                 return exactly(*arguments, **options)

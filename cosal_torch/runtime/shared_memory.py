@@ -14,13 +14,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
-
-_Tree = TypeVar("_Tree")
 
 _ALIGNMENT = 64  # bytes
 _LEAST_BLOCK = 1 << 20
@@ -111,7 +109,7 @@ def blank(shape: Sequence[int], channels_last: bool = False) -> Tensor:
     return torch.empty(shape, dtype=torch.uint8, device="meta", memory_format=layout)
 
 
-def as_tensors(tree: _Tree) -> _Tree:
+def as_tensors[Tree](tree: Tree) -> Tree:
     """The tree with each shared tensor as a plain one, which is valid as long as that is kept."""
     return tree_map_only(SharedTensor, SharedTensor.open, tree)
 

@@ -3,15 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
-
-_Item = TypeVar("_Item")
-_Moved = TypeVar("_Moved")
-_Outcome = TypeVar("_Outcome")
 
 
 class SideStreams(NamedTuple):
@@ -39,12 +35,12 @@ def hand_over(value: object, stream: torch.cuda.Stream, ready: torch.cuda.Event)
             leaf.record_stream(stream)
 
 
-def overlapped(
-    items: Iterable[_Item],
-    move: Callable[[_Item], _Moved],
-    compute: Callable[[_Moved], _Outcome],
+def overlapped[Item, Moved, Outcome](
+    items: Iterable[Item],
+    move: Callable[[Item], Moved],
+    compute: Callable[[Moved], Outcome],
     device: torch.device,
-) -> Iterator[_Outcome]:
+) -> Iterator[Outcome]:
     """`compute(move(item))` for each item. On CUDA the next is under way before one is yielded.
 
     Moving and computing each have a stream of their own, so reading an outcome waits for that one alone.
@@ -54,7 +50,7 @@ def overlapped(
         return
     copying, computing, _ = side_streams(device)
 
-    def start(item: _Item) -> tuple[_Outcome, torch.cuda.Event]:
+    def start(item: Item) -> tuple[Outcome, torch.cuda.Event]:
         copying.wait_stream(torch.cuda.current_stream(device))  # which made the weights, and perhaps the item
         with torch.cuda.stream(copying):
             moved = move(item)

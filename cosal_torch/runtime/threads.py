@@ -5,18 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch.utils.data import get_worker_info
 
-_Item = TypeVar("_Item")
-_Outcome = TypeVar("_Outcome")
 
-
-def map_in_threads(
-    function: Callable[[_Item], _Outcome], items: Iterable[_Item], threads: int, ahead: int = 64
-) -> Iterator[_Outcome]:
+def map_in_threads[Item, Outcome](
+    function: Callable[[Item], Outcome], items: Iterable[Item], threads: int, ahead: int = 64
+) -> Iterator[Outcome]:
     """Like `Executor.map`, but takes at most `ahead` items before their outcomes are used, so memory is bounded.
 
     With no threads, the caller's own does the work.
@@ -25,7 +21,7 @@ def map_in_threads(
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[_Outcome]] = deque()
+    pending: deque[Future[Outcome]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))

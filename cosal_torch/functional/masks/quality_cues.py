@@ -1,6 +1,6 @@
 """Signs that a mask is right, which need no ground truth."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,12 +9,10 @@ from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.matching.palettes import palettes, rgb_bins
 
-Value = TypeVar("Value")
-
 _SIDE = 128
 
 
-class QualityCues(NamedTuple, Generic[Value]):
+class QualityCues[Value](NamedTuple):
     """The signs, in the order that `quality_cues` stacks them, or a weight for each."""
 
     presence: Value

@@ -3,15 +3,13 @@
 T images of R regions are each judged by K exemplars.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cosal_torch.runtime.constants import vector
 from cosal_torch.runtime.precision import exact_products
-
-Value = TypeVar("Value")
 
 _RARE = 0.004  # an object density below this says no more than "absent"
 _UNCOMMON = 0.02
@@ -43,7 +41,7 @@ class Comparison(NamedTuple):
     """(T, K), summing to one."""
 
 
-class ColourEvidence(NamedTuple, Generic[Value]):
+class ColourEvidence[Value](NamedTuple):
     """The evidence, in the order that `colour_evidence` stacks it, or a weight for each."""
 
     in_every_object: Value

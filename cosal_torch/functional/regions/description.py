@@ -1,6 +1,6 @@
 """Describing an image as a graph of superpixels."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,13 +10,11 @@ from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.regions.slic import SUPERPIXELS, superpixels
 from cosal_torch.ops.regions import MEASURE_SCALE, STEP_SCALE
 
-Value = TypeVar("Value")
-
 LAB_UNIT = 20  # the Lab distance that counts as one in a feature
 _NEUTRAL_CHROMA = 10  # below this a hue is mostly noise, and its direction fades
 
 
-class Features(NamedTuple, Generic[Value]):
+class Features[Value](NamedTuple):
     """What describes a region's look, in the order of `Regions.features`, or a number for each."""
 
     lightness: Value

@@ -1,6 +1,6 @@
 """Single-image cues that a region belongs to an object. A region's look is its colour and texture."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,14 +8,12 @@ from torch import Tensor
 from cosal_torch.functional.regions.description import Regions
 from cosal_torch.runtime.precision import exact_products
 
-Value = TypeVar("Value")
-
 _CENTRING = 0.3  # how much of a cue's mean over the image is removed; all of it would hide the object's size
 _RARE_ON_BORDER = 0.01  # a look that is rarer there says no more than "absent"
 _BOTTOM = 1
 
 
-class PriorCues(NamedTuple, Generic[Value]):
+class PriorCues[Value](NamedTuple):
     """The cues, in the order that `prior_cues` stacks them, or a weight for each."""
 
     enclosed: Value
