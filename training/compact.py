@@ -4,6 +4,7 @@ import argparse
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -13,7 +14,7 @@ _QUALITY = 43
 _MOST_OF_A_CLASS, _MOST_UNSORTED = 50, 600
 
 
-def _write(image: Image.Image, path: Path, **options: int) -> None:
+def _write(image: Image.Image, path: Path, **options: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, **options)
 

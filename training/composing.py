@@ -151,7 +151,7 @@ class Composer:
         layer.roles[[thing.number for thing in cutout.things]] = role
         return self.lit(layer)
 
-    def place_for(self, box: Box, size: float, centre: Sequence[float] | None = None) -> Box:
+    def place_for(self, box: Box, size: float, centre: np.ndarray | None = None) -> Box:
         """Of the box's proportions, with that mean side."""
         stretch = math.sqrt((box[2] - box[0]) / (box[3] - box[1])) * self.between(0.87, 1.15)
         halves = np.minimum(size * np.array([stretch, 1 / stretch]), 0.95) / 2

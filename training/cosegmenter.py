@@ -85,10 +85,11 @@ class Losses:
         is_sought, is_judged = is_present & (kinds != Mark.MASK), kinds == Mark.NONE
         first_truth = torch.where(is_shown[:, None], marked, truth)
         first_weights = is_present * (is_salient | is_shown) * torch.where(kinds == Mark.MASK, 0.2, 1)
+        fine_truth, fine_known = shares(fine.shape[1], *labels)
         losses = {
             "salience": 0.7 * mask_loss(encoding.salience, first_truth, known, first_weights),
             "ranking": _ranking_loss(ranking, truth, known, groups),
-            "fine": 1.5 * mask_loss(fine.flatten(1), *shares(fine.shape[1], *labels), is_sought),
+            "fine": 1.5 * mask_loss(fine.flatten(1), fine_truth, fine_known, is_sought),
         }
         presence_weights = is_judged * torch.where(is_present, 1, _STRANGER_WEIGHT)
         rounds, presence = [], []
@@ -97,7 +98,7 @@ class Losses:
                 rounds.append(weight * mask_loss(logits, truth, known, is_present.float()))
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
-        losses |= {"rounds": sum(rounds) / len(guesses), "presence": torch.stack(presence).mean()}
+        losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": torch.stack(presence).mean()}
         return losses | (
             {} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding)
         )

@@ -106,7 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"--batch must be a multiple of 4, got {recipe.batch}")
     photos = load_photos(options.data, recipe.device)
     train(
-        lambda: EdgeRefiner().to(memory_format=torch.channels_last),  # type: ignore[call-overload]
+        lambda: EdgeRefiner().to(memory_format=torch.channels_last),
         partial(_choose, len(photos), recipe.batch),
         partial(losses_of, photos=photos, side=options.side),
         recipe,

@@ -40,7 +40,7 @@ class Recipe(NamedTuple):
     minutes: float | None = None
     workers: int = 0
     checkpoint: Path | None = None
-    device: torch.device | None = None
+    device: torch.device = torch.device("cpu")
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         """Options that replace the fields of this recipe."""
@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
 
     def with_options(self, options: argparse.Namespace) -> "Recipe":
         given = {name: value for name in self._fields if (value := getattr(options, name)) is not None}
-        return self._replace(**given | {"device": resolve_device(options.device)})
+        return self._replace(**given)._replace(device=resolve_device(options.device))
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
@@ -90,10 +90,11 @@ class _Run:
         groups = [{"params": decayed, "weight_decay": _WEIGHT_DECAY}, {"params": others, "weight_decay": 0.0}]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
         self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(_AVERAGE_DECAY))
+        self.parts: list[nn.Module | torch.optim.Optimizer] = [network, self.optimiser, self.average]
         if recipe.checkpoint and recipe.checkpoint.exists():
             saved = torch.load(recipe.checkpoint, map_location=recipe.device)
             self.step, self.seconds = saved["progress"]
-            for part, state in zip((network, self.optimiser, self.average), saved["states"]):
+            for part, state in zip(self.parts, saved["states"]):
                 part.load_state_dict(state)
 
     @property
@@ -113,7 +114,7 @@ class _Run:
 
     def save_checkpoint(self) -> None:
         if self.recipe.checkpoint:
-            states = [part.state_dict() for part in (self.network, self.optimiser, self.average)]
+            states = [part.state_dict() for part in self.parts]
             partial = self.recipe.checkpoint.with_suffix(".partial")
             torch.save({"progress": (self.step, self.seconds), "states": states}, partial)
             os.replace(partial, self.recipe.checkpoint)

@@ -115,7 +115,7 @@ def _region_means(features: Tensor, photo: Path) -> Tensor:
 def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["semantic"]) -> None:
     """Write `classes.json`, which names the numbers of the outlines. Regions that look alike get one class."""
     boxes, photos = json.loads((folder / "boxes.json").read_text()), _boxed_photos(folder)
-    dino, means = Dino(backbone, _CLUSTERING_SIZE).to(device), []
+    dino, means = Dino(backbone, _CLUSTERING_SIZE).to(device), list[Tensor]()
     with ThreadPoolExecutor() as pool:
         for some in batched(photos, _CLUSTERING_BATCH):
             images = torch.stack(list(pool.map(lambda photo: read_shrunk(photo, _CLUSTERING_SIZE)[0], some)))

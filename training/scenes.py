@@ -13,7 +13,7 @@ from torch import Tensor
 
 from training.corpus import Annotation, Corpus, Thing
 
-Box = Sequence[float]
+type Box = Sequence[float] | np.ndarray
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 _NUMBERS = 256
 _LUMA = np.array([0.299, 0.587, 0.114])

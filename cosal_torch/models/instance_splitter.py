@@ -67,8 +67,8 @@ class InstanceSplitter(nn.Module):
         """(T, 3, H, W) uint8 images and (T, H, W) maps in [0, 1]. The sides are multiples of `STRIDE`."""
         planes = channels_last(torch.cat([images / 64 - 2, 4 * maps[:, None] - 2], 1))
         levels = [self.stem(planes) + self.from_runs(_run_lengths(F.avg_pool2d(maps, STRIDE)))]
-        for down in self.down:
-            levels.append(down(levels[-1]))
+        for stage in self.down:
+            levels.append(stage(levels[-1]))
         state = levels.pop()
         for narrow, up, skip in reversed(list(zip(self.narrow, self.up, levels))):
             state = up(skip + F.interpolate(narrow(state), skip.shape[2:], mode="bilinear"))

@@ -114,8 +114,10 @@ def remember_scenes(images: Encoding, whitening: Whitening, groups: Groups) -> S
         rejections, prompted = to_peak(patches.part_means(hints.shares[..., OUTSIDE]), 1e-4), hints.shows_object
     directions, filled = unit(patches.embedding.mean(1)), groups.filled()
     return Scenes(
-        whitening.mean,
-        *map(groups.padded, (directions, patches.parts, images.layout)),
+        mean=whitening.mean,
+        directions=groups.padded(directions),
+        parts=groups.padded(patches.parts),
+        layouts=groups.padded(images.layout),
         rejections=groups.padded(rejections) * filled[..., None],
         prompted=groups.padded(prompted).float() * filled,
     )

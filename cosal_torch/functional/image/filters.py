@@ -17,7 +17,7 @@ _GAUSSIAN_REACH = 4  # sigmas
 _ROWS_PER_STRIP = 16
 
 
-def resize(planes: Tensor, size: tuple[int, int]) -> Tensor:
+def resize(planes: Tensor, size: tuple[int, ...]) -> Tensor:
     """Bilinear resize of (B, C, H, W), antialiased where it shrinks."""
     if planes.shape[-2:] == size:
         return planes
@@ -75,7 +75,7 @@ def filter_height(planes: Tensor, target: int, sigma: float | None, rows_per_str
 
 
 @exact_products
-def _filter(planes: Tensor, size: tuple[int, int], sigma: float | None) -> Tensor:
+def _filter(planes: Tensor, size: tuple[int, ...], sigma: float | None) -> Tensor:
     across = constant(_filter_matrix, planes, planes.shape[-1], size[1], sigma).T
     if size[0] > planes.shape[-2]:
         return filter_height(planes @ across, size[0], sigma, size[0])
@@ -83,7 +83,7 @@ def _filter(planes: Tensor, size: tuple[int, int], sigma: float | None) -> Tenso
     return filter_height(planes, size[0], sigma, _ROWS_PER_STRIP if planes.is_cpu else size[0]) @ across
 
 
-def resample(planes: Tensor, size: tuple[int, int]) -> Tensor:
+def resample(planes: Tensor, size: tuple[int, ...]) -> Tensor:
     """`resize` for many small planes, over which CUDA's interpolation would loop in each thread."""
     return planes if planes.shape[-2:] == size else _filter(planes, size, None)
 
