@@ -124,10 +124,12 @@ def _build(data: Path, folder: Path) -> None:
 class Corpus:
     """`held_out` names classes to leave out: a photo that shows one is used only for its other classes."""
 
-    def __init__(self, data: Path, device: torch.device, held_out: Collection[str] = ()) -> None:
+    def __init__(
+        self, data: Path, device: torch.device, held_out: Collection[str] = (), boxed_photos: int | None = None
+    ) -> None:
         folder = data / "corpus"
         if not (data / "coco-boxes/classes.json").exists():
-            outline_photos(data / "coco-boxes", device)
+            outline_photos(data / "coco-boxes", device, most=boxed_photos)
             name_classes(data / "coco-boxes", device)
         if not (folder / "index.pickle").exists():
             _build(data, folder)

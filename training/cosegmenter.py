@@ -126,13 +126,14 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     for name, default in BACKBONES.items():
         parser.add_argument(f"--{name}-backbone", default=default, help="its name, or a folder")
+    parser.add_argument("--boxed-photos", type=int, help="how many to outline, which takes a CPU seconds for each")
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
     RECIPES["lite"].add_options(parser)
     options = parser.parse_args()
     recipe = RECIPES[options.method].with_options(options)
     torch.set_float32_matmul_precision("high")
-    corpus = Corpus(options.data, recipe.device, options.hold_out)
+    corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos)
     backbones = {name: getattr(options, f"{name}_backbone") for name in BACKBONES}
     losses = Losses(corpus, options.method, backbones, "distillation" not in options.without)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch)

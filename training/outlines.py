@@ -1,6 +1,7 @@
 """Model-labelled masks for photos that come with boxes alone. SAM 2 outlines each box, and some regions besides."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from pathlib import Path
@@ -24,6 +25,7 @@ _CLICKS = 14
 _LEAST_QUALITY = 0.7
 _REGION_AREAS = (0.012, 0.5)  # shares of the photo
 _REGION_KINDS, _CLUSTERING_SIZE, _CLUSTERING_BATCH = 300, 224, 64
+_CLASS_AREAS = (0.02, 0.9)  # of the boxes of a class, for a photo to be a good example of it
 _LEAST_NEW = 0.5  # of a region that no smaller one holds
 
 
@@ -82,21 +84,40 @@ def _outline_photo(sam: Sam, photo: Path, boxes: list[list[float]], device: torc
 
 
 def outline_photos(
-    folder: Path, device: torch.device, refiner: str = REFINERS["sam"], share: slice = slice(None)
+    folder: Path,
+    device: torch.device,
+    refiner: str = REFINERS["sam"],
+    share: slice = slice(None),
+    most: int | None = None,
 ) -> None:
     """From `images/` and `boxes.json`, write the `outlines/` that are missing."""
     boxes = json.loads((folder / "boxes.json").read_text())
     (folder / "outlines").mkdir(exist_ok=True)
-    if missing := [photo for photo in _boxed_photos(folder)[share] if not _outlines_of(photo).exists()]:
+    if missing := [photo for photo in _boxed_photos(folder, most)[share] if not _outlines_of(photo).exists()]:
         sam = Sam(refiner, device)
         for photo in tqdm(missing, "Outlining", mininterval=10):
             corners = [box for _, box in _largest_boxes(boxes[photo.stem])]
             _outline_photo(sam, photo, corners, device).save(_outlines_of(photo))
 
 
-def _boxed_photos(folder: Path) -> list[Path]:
+def _boxed_photos(folder: Path, most: int | None = None) -> list[Path]:
+    """With `most`, one after another is chosen for showing the classes that those before it have least of."""
     boxes = json.loads((folder / "boxes.json").read_text())
-    return [photo for photo in sorted((folder / "images").iterdir()) if photo.stem in boxes]
+    photos = [photo for photo in sorted((folder / "images").iterdir()) if photo.stem in boxes]
+    if most is None:
+        return photos
+    shown = {photo: _classes_in_view(boxes[photo.stem]) for photo in photos}
+    chosen, counts = [], Counter[str]()
+    for _ in range(min(most, len(photos))):
+        chosen.append(max(shown, key=lambda photo: sum(1 / (1 + counts[name]) for name in shown[photo])))
+        counts.update(shown.pop(chosen[-1]))
+    return sorted(chosen)
+
+
+def _classes_in_view(boxes_by_class: dict[str, list[list[float]]]) -> list[str]:
+    """But for people, who are in every photo."""
+    areas = {name: sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in some) for name, some in boxes_by_class.items()}
+    return [name for name, area in areas.items() if name != "person" and _CLASS_AREAS[0] < area < _CLASS_AREAS[1]]
 
 
 def _outlines_of(photo: Path) -> Path:
@@ -114,7 +135,8 @@ def _region_means(features: Tensor, photo: Path) -> Tensor:
 @torch.inference_mode()
 def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["semantic"]) -> None:
     """Write `classes.json`, which names the numbers of the outlines. Regions that look alike get one class."""
-    boxes, photos = json.loads((folder / "boxes.json").read_text()), _boxed_photos(folder)
+    boxes = json.loads((folder / "boxes.json").read_text())
+    photos = [photo for photo in _boxed_photos(folder) if _outlines_of(photo).exists()]
     dino, means = Dino(backbone, _CLUSTERING_SIZE).to(device), list[Tensor]()
     with ThreadPoolExecutor() as pool:
         for some in batched(photos, _CLUSTERING_BATCH):
