@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import shutil
 from functools import partial
@@ -21,6 +22,9 @@ if not torch.cuda.is_available():
 # For the processes that run the tests: they share the cores, and keep freed memory rather than map it anew.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("GLIBC_TUNABLES", f"glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**30}")
+# huggingface_hub's client overflows on the vast timeout that some caching proxies ask for.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 3600))
+multiprocessing.set_forkserver_preload(["cosal_torch.data", "cosal_torch.transforms"])  # once, for every DataLoader
 gc.set_threshold(50_000)  # the imported libraries hold so many objects that each full collection is slow
 if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):  # each takes its share of the cores
     os.environ["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // workers))

@@ -48,7 +48,7 @@ def test_one_image_must_come_in_a_list(photos):
 
 
 def test_paper_cannot_be_fitted(photos):
-    with pytest.raises(ValueError, match="appearance, semantic"):
+    with pytest.raises(ValueError, match="appearance, lite, semantic"):
         ct.fit(photos[:2], "paper")
 
 

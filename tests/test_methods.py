@@ -87,7 +87,7 @@ def test_a_bad_parameter_is_named(options):
 
 
 def test_a_bad_method_or_device_is_named(photos):
-    with pytest.raises(ValueError, match="appearance, paper, semantic; got 'itti'"):
+    with pytest.raises(ValueError, match="appearance, paper, lite, semantic; got 'itti'"):
         ct.cosaliency(photos, "itti")
     with pytest.raises(ValueError, match="'gpu'"):
         ct.cosaliency(photos, device="gpu")

@@ -115,7 +115,8 @@ def test_the_default_models_are_asked_for_at_their_pinned_commits(monkeypatch):
     asked = []
     monkeypatch.setattr(timm, "create_model", note)
     monkeypatch.setattr(pytest.importorskip("transformers").Sam2Model, "from_pretrained", note)
-    for load in partial(ct.CoSaliency, "semantic"), partial(Sam, registry.REFINERS["sam"], torch.device("cpu")):
+    refiner = partial(Sam, registry.REFINERS["sam"], torch.device("cpu"))
+    for load in partial(ct.CoSaliency, "lite"), partial(ct.CoSaliency, "semantic"), refiner:
         with pytest.raises(OSError, match="could not load"):
             load()
     assert all(commit in call for commit, call in zip(registry.REVISIONS.values(), asked, strict=True))

@@ -17,7 +17,7 @@ from training.edge_examples.sampling import blurred, chance
 from training.edge_examples.scenes import Scenes, make_scenes
 from training.loop import Recipe, mixed_precision, train
 
-RECIPE = Recipe(steps=10_000, batch=8, rate=4e-3, out=WEIGHTS_FILE)
+RECIPE = Recipe(steps=5000, batch=8, rate=4e-3, out=WEIGHTS_FILE)
 
 _TILE = 64
 _BAND_SIGMA, _BAND_WEIGHT = 2.0, 3.0  # pixels near the true outline count for more

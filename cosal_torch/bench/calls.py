@@ -12,10 +12,11 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from cosal_torch import ops
 from cosal_torch.bench.settings import JobSettings
 from cosal_torch.group import Group
 from cosal_torch.io.originals import Original
@@ -36,6 +37,29 @@ from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, blank
 _GPU = torch.device("cuda", 0)
 
 
+class _EveryCall(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls += 1
+        return func(*args, **(kwargs or {}))
+
+
+def _calls_within(function: Callable[..., Any], arguments: Any) -> int:
+    """Of an operator whose shapes follow its input's values: it is run on one real item, with an edge in a corner."""
+
+    def stand_in(fake: Tensor) -> Tensor:
+        real = torch.zeros(1, *fake.shape[1:], dtype=fake.dtype)
+        real[..., 0, 0] = 1 if fake.is_floating_point() else 255
+        return real
+
+    with unset_fake_temporarily():
+        function(*(real := tree_map_only(Tensor, stand_in, arguments)))  # which loads its weights and constants
+        with _EveryCall() as counter:
+            function(*real)
+    return counter.calls
+
+
 class CallCounter(TorchDispatchMode):
     """Counts every operator that touches the GPU, even a mere view. A kernel counts as all that its launcher does."""
 
@@ -45,8 +69,11 @@ class CallCounter(TorchDispatchMode):
         outputs = func(*args, **(kwargs or {}))
         if func.namespace != "prim":  # which only asks a fake tensor for its device
             self.calls += any(isinstance(leaf, Tensor) and leaf.is_cuda for leaf in tree_leaves((args, outputs)))
-        if func.namespace == "cosal" and find_spec("triton"):
-            launcher = getattr(import_module("cosal_kernels"), func.overloadpacket.__name__)
+        name = func.overloadpacket.__name__
+        if func.namespace == "cosal" and name not in ops.PLAIN_VERSIONS:
+            self.calls += _calls_within(ops.IMPLEMENTATIONS[name], args)
+        elif func.namespace == "cosal" and find_spec("triton"):
+            launcher = getattr(import_module("cosal_kernels"), name)
             with mock.patch.object(import_module(launcher.__module__), "launch") as launch, self:
                 launcher(*args)
             self.calls += launch.call_count

@@ -11,6 +11,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from cosal_torch.finishing.layers import Sketches, Stencils, draw_each_size, need_photos
 from cosal_torch.io.images import Pixels, Size
@@ -75,6 +76,9 @@ class Drawer:
         in_order = rows_of(sketches, upload([order.row for order in orders], sketches.maps))
         return Stencils.of(in_order, self._layers, [order.original.profile for order in orders])
 
+    def _draw(self, stacks: Sequence[tuple[Stencils, Size, Pixels | None]]) -> list[dict[str, Tensor]]:
+        return draw_each_size(self._layers, stacks)
+
     def _start_decoding(self, batch: Orders, sketches: Sketches) -> Iterator[_Tray]:
         ordered, stencils = sorted(batch.each, key=_shape), None
         with suppress(torch.OutOfMemoryError):
@@ -98,7 +102,7 @@ class Drawer:
         failed = {name for future in tray.decoding for name in future.result()}
         sized, drawn = _of_each_size(tray.orders.each), None
         with suppress(torch.OutOfMemoryError):
-            drawn = tray.stencils and self._memory.download(draw_each_size(self._layers, self._stacks(tray, sized)))
+            drawn = tray.stencils and self._memory.download(self._draw(list(self._stacks(tray, sized))))
 
         orders = []
         for place, some in enumerate(sized):

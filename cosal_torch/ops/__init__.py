@@ -63,9 +63,14 @@ def run_kernel_or_plain(name: str, *arguments: Any) -> Any:
     return PLAIN_VERSIONS[name](*arguments)
 
 
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+"""What each operator runs where it has no kernel."""
+
+
 def as_operator(function: Callable[..., Any], outputs: Callable[..., Any]) -> Callable[..., Any]:
     """Register `function`, with one that gives its output shapes. The shapes within it are then free to vary."""
     name = function.__name__.lstrip("_")
+    IMPLEMENTATIONS[name] = function
     _LIBRARY.define(name + torch.library.infer_schema(function, mutates_args=()))
     _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(f"cosal::{name}", outputs, lib=_LIBRARY)
