@@ -16,7 +16,7 @@ class MethodEntry(NamedTuple):
     """Whether long strips are tiled unasked, which takes a presence that can be trusted in each tile."""
 
 
-DEFAULT_METHOD = "appearance"
+DEFAULT_METHOD = "lite"
 METHODS = {
     "appearance": MethodEntry("cosal_torch.methods.appearance:Appearance", ("size", "exemplars"), size=128),
     "paper": MethodEntry(

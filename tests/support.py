@@ -16,6 +16,7 @@ from cosal_torch.cli import main
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 WEIGHT_FREE = ["appearance", "paper"]
+QUICKEST = {"method": "appearance"}
 
 
 def hwc(image):
@@ -34,8 +35,14 @@ def iou(first, second):
     return ((first & second).sum() / (first | second).sum()).item()
 
 
-def cosal(*arguments):
+def cosal_as_typed(*arguments):
     return main([str(argument) for argument in arguments])
+
+
+def cosal(command, *arguments):
+    """By `appearance`, which is the quickest, unless the arguments name a method."""
+    quickest = ["--method=appearance"] if command in ("run", "fit", "bench") else []
+    return cosal_as_typed(command, *quickest, *arguments)
 
 
 def launch_ranks(count, *arguments):
@@ -119,7 +126,7 @@ def through_the_shell(capsys, inputs, out, thing=None, **options):
 
 
 def through_jobs(capsys, inputs, out, thing=None, **options):
-    summary = ct.jobs.find(thing, inputs, out, **options) if thing else ct.jobs.run(inputs, out, **options)
+    summary = ct.jobs.find(thing, inputs, out, **options) if thing else ct.jobs.run(inputs, out, **QUICKEST | options)
     return "\n".join(summary.notices())
 
 
@@ -130,7 +137,9 @@ def through_a_result(capsys, inputs, out, thing=None, save="maps", export=(), va
     if isinstance(thing, list):
         result = ct.Classes({path.stem: ct.CommonObject.load(path) for path in thing}).find(paths, **options)
     else:
-        result = ct.CommonObject.load(thing).find(paths, **options) if thing else ct.cosaliency(paths, **options)
+        result = (
+            ct.CommonObject.load(thing).find(paths, **options) if thing else ct.cosaliency(paths, **QUICKEST | options)
+        )
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always", UserWarning)
         result.save(out, save, export=export, val=val, overwrite=overwrite, **style)

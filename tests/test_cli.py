@@ -27,7 +27,7 @@ COMMAND = [sys.executable, "-m", "cosal_torch"]
 def test_outputs_equal_the_functions(tree, tmp_path):
     out = tmp_path / "out"
     assert cosal("run", tree, "-o", out, "--save", "maps,masks,cutouts,overlays,weighted", "--workers", 1) == 0
-    result, photo = ct.cosaliency(sorted((tree / "cup").iterdir())), pixels(tree / "cup/wall.jpg")
+    result, photo = ct.cosaliency(sorted((tree / "cup").iterdir()), "appearance"), pixels(tree / "cup/wall.jpg")
     saliency, mask = result.maps[2].cpu().numpy(), result.masks()[2].cpu().numpy()
     assert gap(pixels(out / "maps/cup/wall.png"), saliency * 255) < 0.3
     assert np.array_equal(pixels(out / "masks/cup/wall.png"), mask * 255)
@@ -76,7 +76,7 @@ def test_the_readmes_command_finds_the_true_boxes(tree, truths, tmp_path):
 def test_refining_redraws_a_finished_jobs_masks_as_the_function_does(tree, truths, tmp_path):
     job = tmp_path / "out", "run", tree / "kitten", "--save", "masks"
     assert rewritten(*job) == rewritten(*job, "--refine", "sam") == {"masks/gravel.png", "masks/lawn.png"}
-    expected = ct.cosaliency(sorted((tree / "kitten").iterdir()), refine="sam").masks()[1]
+    expected = ct.cosaliency(sorted((tree / "kitten").iterdir()), "appearance", refine="sam").masks()[1]
     mask = read_mask(tmp_path / "out/masks/lawn.png")
     assert iou(mask, expected) > 0.9999
     assert iou(mask, truths[4]) > 0.95
@@ -166,7 +166,7 @@ def assert_same_results(first, second):
 def test_finishes_after_a_kill(tree, tmp_path):
     for copy in range(20):
         shutil.copytree(tree / "kitten", tree / f"copy{copy}")
-    job = "run", tree, "--device", "cpu"  # a GPU could finish before the kill
+    job = "run", tree, "--method=appearance", "--device=cpu"  # a GPU could finish before the kill
     with subprocess.Popen([*COMMAND, *job, "-o", tmp_path / "out"]) as process:
         while process.poll() is None and not change_times(tmp_path / "out"):
             time.sleep(0.01)

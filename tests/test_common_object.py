@@ -11,7 +11,7 @@ from support import EXAMPLES, ROOT, gap, iou
 
 
 def test_finds_the_object_in_new_images(photos, truths, working, device):
-    cup = ct.fit(photos[:2], device=device)
+    cup = ct.fit(photos[:2], "appearance", device=device)
     result = cup.find([photos[2], photos[3][..., ::-1]])
     assert iou(result.masks()[0], truths[2]) > 0.9
     assert result.presence[1] < 0.5 < result.presence[0]
@@ -23,7 +23,7 @@ def test_finds_the_object_in_new_images(photos, truths, working, device):
 
 
 def test_loads_as_it_was_saved(photos, working, tmp_path):
-    cup = ct.fit(photos[:3], size=96, exemplars=2)
+    cup = ct.fit(photos[:3], "appearance", size=96, exemplars=2)
     cup.save(tmp_path / "cup.safetensors")
     assert torch.equal(ct.CommonObject.load(tmp_path / "cup.safetensors")(working).maps, cup(working).maps)
 
@@ -34,14 +34,14 @@ def test_a_file_of_format_version_1_still_opens(photos, truths):
 
 
 def test_a_state_dict_carries_the_object(working):
-    cup, other = ct.fit(working[:2]), ct.fit(working[3:].flip(1))
+    cup, other = ct.fit(working[:2], "appearance"), ct.fit(working[3:].flip(1), "appearance")
     assert other(working[2:3]).presence < cup(working[2:3]).presence - 0.2
     other.load_state_dict(cup.state_dict())
     assert torch.equal(other(working).maps, cup(working).maps)
 
 
 def test_one_image_must_come_in_a_list(photos):
-    cup = ct.fit(photos[:2])
+    cup = ct.fit(photos[:2], "appearance")
     for lone in "a.jpg", EXAMPLES / "images/cup", photos[2], Image.fromarray(photos[2]):
         with pytest.raises(TypeError, match=r"not one image or folder; pass a list, such as \[image\]"):
             cup.find(lone)
@@ -54,7 +54,7 @@ def test_paper_cannot_be_fitted(photos):
 
 @pytest.fixture
 def saved(working, tmp_path):
-    ct.fit(working[:2]).save(tmp_path / "cup.safetensors")
+    ct.fit(working[:2], "appearance").save(tmp_path / "cup.safetensors")
     return tmp_path / "cup.safetensors"
 
 

@@ -90,14 +90,14 @@ def test_a_kernel_that_fails_is_reported_once_and_the_plain_versions_finish_the_
     def fail_to_build(*arguments):
         raise subprocess.CalledProcessError(1, "gcc")
 
-    expected = ct.jobs.run(small_tree, tmp_path / "plain", save="cutouts", device="cpu")
+    expected = ct.jobs.run(small_tree, tmp_path / "plain", method="appearance", save="cutouts", device="cpu")
     for name in ops.PLAIN_VERSIONS:
         monkeypatch.setattr(pytest.importorskip("cosal_kernels"), name, fail_to_build)
         monkeypatch.setattr(ops, name, partial(ops.run_kernel_or_plain, name))  # as the operator does on CUDA
     monkeypatch.setattr(ops, "_suits_kernels", lambda device: True)
     monkeypatch.setattr(ops, "_failed_kernels", [])
     with pytest.warns(RuntimeWarning, match="assign_superpixels failed.*plain torch is used.*gcc") as told:
-        found = ct.jobs.run(small_tree, tmp_path / "out", save="cutouts", device="cpu")
+        found = ct.jobs.run(small_tree, tmp_path / "out", method="appearance", save="cutouts", device="cpu")
     assert len(told) == 1
     assert (found.ok, found.rows) == (True, expected.rows)
 
@@ -144,7 +144,10 @@ def test_results_do_not_depend_on_tf32_which_is_left_as_it_was(working, device, 
 
     def results():
         found = [ct.cosaliency(images, method, device, size=64) for method in WEIGHT_FREE]
-        found += [ct.CoSaliency(size=64)(images[None]), ct.fit(images, device=device, size=64).find(images)]
+        found += [
+            ct.CoSaliency("appearance", size=64)(images[None]),
+            ct.fit(images, "appearance", device=device, size=64).find(images),
+        ]
         tensors = [ct.saliency(images, method) for method in SINGLE_IMAGE_METHODS]
         return tensors + [part for one in found for part in (*one.maps, *one.masks(), one.presence, one.confidence)]
 
@@ -248,7 +251,7 @@ def test_every_layer_is_drawn_on_fake_cuda_tensors():
 
 
 def test_a_fitted_object_is_found_on_fake_cuda_tensors(working):
-    cup = ct.fit(working[:2], device="cpu")
+    cup = ct.fit(working[:2], "appearance", device="cpu")
     with FakeTensorMode(allow_non_fake_inputs=True):
         result = cup(torch.empty(3, 3, 90, 70, dtype=torch.uint8, device="cuda"))
         outputs = result.maps, result.masks(), result.confidence
@@ -274,12 +277,20 @@ def test_paper_refuses_a_cuda_graph_that_it_cannot_capture(monkeypatch):
 
 
 def test_a_device_that_is_not_supported_is_refused_however_it_is_reached(working):
-    model, cup, batch = ct.CoSaliency(), ct.fit(working[:2], device="cpu"), ct.data.GroupList([working[:2]])[0]
+    model, cup, batch = (
+        ct.CoSaliency("appearance"),
+        ct.fit(working[:2], "appearance", device="cpu"),
+        ct.data.GroupList([working[:2]])[0],
+    )
     with FakeTensorMode():
         on_mps = torch.empty(2, 3, 8, 8, dtype=torch.uint8, device="mps")
         groups_on_mps = torch.empty(1, 2, 3, 8, 8, dtype=torch.uint8, device="mps")
-    calls = [lambda: ct.cosaliency(working, device="mps"), lambda: ct.saliency(on_mps)]
-    calls += [lambda: ct.CoSaliency()(groups_on_mps), lambda: model(working[None]), lambda: cup.find(working)]
+    calls = [lambda: ct.cosaliency(working, "appearance", device="mps"), lambda: ct.saliency(on_mps)]
+    calls += [
+        lambda: ct.CoSaliency("appearance")(groups_on_mps),
+        lambda: model(working[None]),
+        lambda: cup.find(working),
+    ]
     calls += [lambda: cup(working), lambda: next(ct.data.predict(model, [batch]))]
     for module in model, cup:
         module.method._placement = on_mps  # what `.to("mps")` does, on a machine that has one

@@ -66,6 +66,6 @@ def test_full_size_masks_follow_the_original_rather_than_blocks():
     y, x = torch.meshgrid(torch.arange(1200), torch.arange(1600), indexing="ij")
     disc = (y - 500) ** 2 + (x - 700) ** 2 < 300**2
     red = torch.tensor([220, 40, 40], dtype=torch.uint8)[:, None, None]
-    result = ct.cosaliency([torch.where(disc, red, backdrop) for backdrop in (90, 160)])
+    result = ct.cosaliency([torch.where(disc, red, backdrop) for backdrop in (90, 160)], "appearance")
     blocks = functional.resize(result.working.masks(result.presence.device)[:1, None].float(), disc.shape)[0, 0] > 0.5
     assert 1 - iou(result.masks()[0], disc) < (1 - iou(blocks, disc)) / 4

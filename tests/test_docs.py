@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from cosal_torch.io.labels import read_mask
-from support import EXAMPLES, ROOT, cosal, iou
+from support import EXAMPLES, ROOT, cosal_as_typed, iou
 
 PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -40,7 +40,7 @@ def test_cosal_commands_succeed(page):
     commands = re.findall(r"\bcosal (.*)", "".join(blocks(page, "sh")))
     assert commands
     for command in commands:
-        assert cosal(*shlex.split(command, comments=True)) == 0, command
+        assert cosal_as_typed(*shlex.split(command, comments=True)) == 0, command
 
 
 def test_links_lead_somewhere():

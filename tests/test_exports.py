@@ -56,7 +56,7 @@ def test_coco_labels_are_the_instances(tree, tmp_path):
     labels = COCO(tmp_path / "out/annotations.json")
     assert [image["input"] for image in labels.imgs.values()] == list(index_rows(tmp_path / "out"))
     assert labels.getAnnIds(1) == []
-    found = ct.cosaliency(sorted((tree / "kitten").iterdir())).instances()[1]
+    found = ct.cosaliency(sorted((tree / "kitten").iterdir()), "appearance").instances()[1]
     (annotation,) = labels.loadAnns(labels.getAnnIds(6))
     assert labels.cats[annotation["category_id"]]["name"] == "kitten"
     assert np.array_equal(labels.annToMask(annotation), found["masks"][0, 0].cpu())
@@ -206,10 +206,10 @@ def test_every_image_loads_with_its_labels_on_the_right_pixels(door, phone_photo
 
 
 def test_editors_find_polygons_where_they_look(small_tree, tmp_path):
-    ct.jobs.run(small_tree, tmp_path, export="coco")
+    ct.jobs.run(small_tree, tmp_path, method="appearance", export="coco")
     stored = json.loads((tmp_path / "annotations/instances_default.json").read_text())
     assert [len(one["segmentation"]) for one in stored["annotations"]] == [1] * 5
-    ct.jobs.run(small_tree, tmp_path, export="coco", val=0.4)
+    ct.jobs.run(small_tree, tmp_path, method="appearance", export="coco", val=0.4)
     assert sorted(contents(tmp_path / "annotations")) == ["instances_train.json", "instances_val.json"]
 
 
@@ -276,15 +276,15 @@ def test_a_split_is_within_each_class_and_lasts_and_keeps_near_copies_together(d
 def test_each_class_is_on_both_sides(tmp_path):
     for seed, count in enumerate([2, 5, 10]):
         add_scenes(tmp_path / f"in/{count}", count, seed)
-    ct.jobs.run(tmp_path / "in", tmp_path / "out", export="yolo", val=0.2, size=32)
+    ct.jobs.run(tmp_path / "in", tmp_path / "out", method="appearance", export="yolo", val=0.2, size=32)
     assert sorted(path.name.split("__")[0] for path in yolo_images(tmp_path / "out", "val")) == ["10", "10", "2", "5"]
-    ct.jobs.run(tmp_path / "in", tmp_path / "out", size=48)
+    ct.jobs.run(tmp_path / "in", tmp_path / "out", method="appearance", size=48)
     assert len(yolo_images(tmp_path / "out", "val")) == 4
 
 
 def test_a_set_of_nothing_but_copies_says_that_it_has_no_validation(photos, tmp_path):
     with pytest.warns(UserWarning, match="no image could be held out"):
-        assert ct.cosaliency([photos[0]] * 4).save(tmp_path, [], export="yolo", val=0.5).held_out == 0
+        assert ct.cosaliency([photos[0]] * 4, "appearance").save(tmp_path, [], export="yolo", val=0.5).held_out == 0
 
 
 def test_near_copies_are_found_in_a_set_too_large_to_compare_whole(monkeypatch):

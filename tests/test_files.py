@@ -59,12 +59,12 @@ def test_deep_samples_equal_their_8_bit_copy(photo, tmp_path, name):
 def test_12_bit_photos_get_their_masks_through_every_interface(photos, tmp_path):
     for place, one in enumerate(photos[:2]):
         tifffile.imwrite(tmp_path / f"{place}.tif", deepened(one, 12))
-    expected = list(ct.cosaliency(photos[:2], device="cpu").masks())
+    expected = list(ct.cosaliency(photos[:2], "appearance", device="cpu").masks())
     for sources in (
         sorted(tmp_path.iterdir()),
         [torch.from_numpy(deepened(one, 12)).permute(2, 0, 1) for one in photos[:2]],
     ):
-        assert all(map(torch.equal, ct.cosaliency(sources, device="cpu").masks(), expected))
+        assert all(map(torch.equal, ct.cosaliency(sources, "appearance", device="cpu").masks(), expected))
     assert cosal("run", tmp_path, "-o", tmp_path / "out", "--save", "masks", "--device", "cpu") == 0
     assert np.array_equal(pixels(tmp_path / "out/masks/1.png") > 0, expected[1])
 
@@ -127,7 +127,7 @@ def test_phone_and_camera_files_are_read_or_named(tree, tmp_path):
 def test_without_its_extra_a_heic_is_named_with_the_command_to_run(tree, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     (tree / "cup/phone.heic").write_bytes((ROOT / "tests/stored/turned.heic").read_bytes())
-    summary = ct.jobs.run(tree / "cup", tmp_path / "out")
+    summary = ct.jobs.run(tree / "cup", tmp_path / "out", method="appearance")
     assert summary.counts == {"written": 3, "failed": 1}
     assert 'pip install ".[heic]"' in summary.problems["phone.heic"].cause
 
@@ -197,7 +197,7 @@ def test_a_prophoto_image_is_compared_in_srgb_and_keeps_its_own_values(photos, t
     wide = np.round((light @ (np.linalg.inv(PROPHOTO) @ SRGB_IN_D50).T).clip(0, 1) ** (1 / 1.8) * 255).astype(np.uint8)
     (tree / "cup/wall.jpg").unlink()
     Image.fromarray(wide).save(tree / "cup/wall.png", icc_profile=prophoto_profile())
-    result = ct.cosaliency(sorted((tree / "cup").iterdir()))
+    result = ct.cosaliency(sorted((tree / "cup").iterdir()), "appearance")
     assert gap(result.working.images[2], read_shrunk(photos[2], 128)[0]) < 1 < gap(wide, photos[2]) / 5
     assert iou(result.masks()[2], truths[2]) > 0.98
     assert cosal("run", tree / "cup", "-o", tmp_path / "out", "--save", "cutouts") == 0

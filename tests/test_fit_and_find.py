@@ -26,7 +26,7 @@ def cup(tree, tmp_path):
 def test_the_commands_give_what_the_functions_do(cup, tree, truths, tmp_path):
     paths, out = sorted(tree.rglob("*.jpg")), tmp_path / "out"
     assert cosal("find", cup, tree, "-o", out, "--save", "masks,cutouts", "--trim", "--export", "yolo") == 0
-    expected = ct.fit(paths[:2]).find(paths)
+    expected = ct.fit(paths[:2], "appearance").find(paths)
     assert iou(read_mask(out / "masks/cup/wall.png"), truths[2]) > 0.9
     for path, mask in zip(sorted((out / "masks").rglob("*.png")), expected.masks(), strict=True):
         assert torch.equal(read_mask(path), mask.cpu())

@@ -74,10 +74,10 @@ def test_saved_forms_through_functions_and_datasets(forms):
     saved, clean = forms
     for path, copy in zip(saved, clean):
         assert torch.equal(read_image(path), read_image(copy)), path.name
-    expected = ct.cosaliency(clean)
+    expected = ct.cosaliency(clean, "appearance")
     encoded = [path.read_bytes() for path in saved]
     for sources in saved, [Image.open(path) for path in saved], encoded, map(io.BytesIO, encoded):
-        result = ct.cosaliency(sources)
+        result = ct.cosaliency(sources, "appearance")
         assert all(map(torch.equal, [*result.maps, *result.masks()], [*expected.maps, *expected.masks()]))
     item = ct.data.GroupFolder(saved[0].parent)[0]
     assert torch.equal(item.images, expected.working.images)
@@ -107,25 +107,27 @@ def test_a_large_rotated_jpeg_is_upright_at_its_true_size(photos, tmp_path, orie
 def test_bytes_and_file_objects_go_wherever_a_path_does(tree, truths, tmp_path, form):
     paths, mask = sorted((tree / "cup").iterdir()), EXAMPLES / "masks/cup/launch.png"
     images, prompts = [form(path.read_bytes()) for path in paths], {0: ct.Prompt(mask=form(mask.read_bytes()))}
-    expected = ct.fit(paths, prompts={0: ct.Prompt(mask=mask)}).find(paths).cutouts()
-    assert all(map(torch.equal, ct.fit(images, prompts=prompts).find(images).cutouts(), expected))
+    expected = ct.fit(paths, "appearance", prompts={0: ct.Prompt(mask=mask)}).find(paths).cutouts()
+    assert all(map(torch.equal, ct.fit(images, "appearance", prompts=prompts).find(images).cutouts(), expected))
 
-    expected, masks = ct.cosaliency(paths).cutouts(), [form(mask.read_bytes())] * 3
+    expected, masks = ct.cosaliency(paths, "appearance").cutouts(), [form(mask.read_bytes())] * 3
     ((batch, result),) = ct.data.predict(
-        ct.CoSaliency(), pickle.loads(pickle.dumps(ct.data.GroupList([images], [masks])))
+        ct.CoSaliency("appearance"), pickle.loads(pickle.dumps(ct.data.GroupList([images], [masks])))
     )
     assert all(map(torch.equal, result.cutouts(), expected))
     assert batch.masks.any()
-    assert ct.jobs.run(images, tmp_path / "out", save="cutouts", export="yolo").counts == {"written": 3}
+    assert ct.jobs.run(images, tmp_path / "out", method="appearance", save="cutouts", export="yolo").counts == {
+        "written": 3
+    }
     assert torch.equal(torch.from_numpy(pixels(tmp_path / "out/cutouts/2.png")).permute(2, 0, 1), expected[2].cpu())
-    assert ct.jobs.run(images, tmp_path / "out", save="cutouts").counts == {"up to date": 3}
+    assert ct.jobs.run(images, tmp_path / "out", method="appearance", save="cutouts").counts == {"up to date": 3}
 
     with pytest.raises(TypeError, match="not one image"):
-        ct.cosaliency(images[0])
+        ct.cosaliency(images[0], "appearance")
     with pytest.raises(UnreadableImageError, match="an image of 4 bytes: it is damaged"):
-        ct.cosaliency([images[0], form(b"junk")])
+        ct.cosaliency([images[0], form(b"junk")], "appearance")
     with open(paths[0]) as text, pytest.raises(TypeError, match='open it with "rb"'):
-        ct.cosaliency([text, images[0]])
+        ct.cosaliency([text, images[0]], "appearance")
 
 
 def test_arrays_and_tensors_in_any_layout_are_read_alike(photos):
@@ -157,7 +159,7 @@ def test_any_size_gets_a_map_of_its_own_size(photos, tmp_path, method):
 
 def test_a_50_megapixel_photo(photos, tmp_path):
     Image.fromarray(photos[0]).resize((8660, 5774), Image.Resampling.NEAREST).save(tmp_path / "large.jpg")
-    result = ct.cosaliency([tmp_path / "large.jpg", photos[1]])
+    result = ct.cosaliency([tmp_path / "large.jpg", photos[1]], "appearance")
     assert result.maps[0].shape == result.masks()[0].shape == (5774, 8660)
 
 
@@ -193,7 +195,12 @@ def test_identical_images_show_their_object_and_not_noise(photos, truths, method
 
 
 def test_a_group_of_one_points_to_saliency(photos, tree, tmp_path, capsys):
-    for call in ct.cosaliency, ct.fit, ct.reference.cosaliency, lambda _: ct.CoSaliency()(torch.rand(2, 1, 3, 8, 8)):
+    for call in (
+        ct.cosaliency,
+        ct.fit,
+        ct.reference.cosaliency,
+        lambda _: ct.CoSaliency("appearance")(torch.rand(2, 1, 3, 8, 8)),
+    ):
         with pytest.raises(ValueError, match="use saliency"):
             call(photos[:1])
     (tree / "kitten/lawn.jpg").unlink()
@@ -243,10 +250,10 @@ def test_a_bad_file_is_named_and_costs_only_itself(tree, tmp_path, capsys, damag
     bad = tree / "cup/bad.jpg"
     bad.write_bytes(damage((tree / "cup/wall.jpg").read_bytes()))
     with pytest.raises(UnreadableImageError, match=f"bad.jpg: .*{cause}"):
-        ct.cosaliency([bad, tree / "cup/wall.jpg"])
+        ct.cosaliency([bad, tree / "cup/wall.jpg"], "appearance")
     loader = DataLoader(ct.data.GroupFolder(tree), batch_size=2, collate_fn=ct.data.collate)
     with pytest.warns(UserWarning, match=f"bad.jpg: .*{cause}"):
-        assert [len(result) for _, result in ct.data.predict(ct.CoSaliency(), loader)] == [5]
+        assert [len(result) for _, result in ct.data.predict(ct.CoSaliency("appearance"), loader)] == [5]
     assert cosal("run", tree, "-o", tmp_path / "out") == 1
     assert "bad.jpg" in capsys.readouterr().err
     assert cause in index_rows(tmp_path / "out")["cup/bad.jpg"]["status"]
@@ -255,7 +262,7 @@ def test_a_bad_file_is_named_and_costs_only_itself(tree, tmp_path, capsys, damag
 
 def test_a_missing_file_is_named(photos, tmp_path, capsys):
     with pytest.raises(FileNotFoundError, match="absent"):
-        ct.cosaliency([photos[0], tmp_path / "absent.jpg"])
+        ct.cosaliency([photos[0], tmp_path / "absent.jpg"], "appearance")
     assert cosal("run", tmp_path / "absent.jpg", "-o", tmp_path / "out") == 2
     assert "absent.jpg" in capsys.readouterr().err
 
@@ -263,7 +270,7 @@ def test_a_missing_file_is_named(photos, tmp_path, capsys):
 def test_an_oversized_group_is_refused_before_any_reading():
     paths = ["absent.jpg"] * (MAX_GROUP_SIZE + 1)
     with pytest.raises(ValueError, match="at most 20,000"):
-        ct.cosaliency(paths)
+        ct.cosaliency(paths, "appearance")
     assert "at most 20,000" in ct.data.GroupList([paths])[0].failures[0].cause
 
 
@@ -287,9 +294,9 @@ def test_file_names_stay_text(tree, tmp_path):
     ],
 )
 def test_wrong_tensors_get_an_error_that_names_the_cause(working, corrupt, cause):
-    images, fitted = corrupt(working / 255), ct.fit(working[:2])
+    images, fitted = corrupt(working / 255), ct.fit(working[:2], "appearance")
     mix = ct.transforms.SaliencyMix(5)
-    calls = [ct.cosaliency, ct.saliency, fitted, fitted.find, lambda batch: ct.CoSaliency()(batch[None])]
+    calls = [ct.cosaliency, ct.saliency, fitted, fitted.find, lambda batch: ct.CoSaliency("appearance")(batch[None])]
     calls += [lambda batch: ct.transforms.SalientCrop()(batch[0]), lambda batch: mix(batch, torch.arange(5))]
     for call in calls:
         with pytest.raises((ValueError, TypeError), match=cause):
@@ -299,7 +306,7 @@ def test_wrong_tensors_get_an_error_that_names_the_cause(working, corrupt, cause
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_any_float_tensor_works_and_is_left_untouched(working, device, dtype):
     images = (working[:2] / 255).to(device, dtype).mT.contiguous().mT.requires_grad_()
-    before, model = images.detach().clone(), ct.CoSaliency()
+    before, model = images.detach().clone(), ct.CoSaliency("appearance")
     with torch.autocast(device):
         result, single = model(images[None]), ct.saliency(images, "sism")
         assert result.masks().any()
@@ -347,16 +354,16 @@ def test_class_numbers_are_the_object_and_void_is_not():
 def test_bicubic_overshoot_and_another_default_dtype_do_no_harm(working):
     enlarged = torch.nn.functional.interpolate(working[:2] / 255, scale_factor=1.5, mode="bicubic")
     assert enlarged.min() < -0.02
-    expected = ct.CoSaliency()(enlarged.clamp(0, 1)[None]).masks()
+    expected = ct.CoSaliency("appearance")(enlarged.clamp(0, 1)[None]).masks()
     torch.set_default_dtype(torch.float64)
     try:
-        assert torch.equal(ct.CoSaliency()(enlarged[None]).masks(), expected)
+        assert torch.equal(ct.CoSaliency("appearance")(enlarged[None]).masks(), expected)
     finally:
         torch.set_default_dtype(torch.float32)
 
 
 def on_cuda(images):
-    return ct.cosaliency(images, device="cuda")
+    return ct.cosaliency(images, "appearance", device="cuda")
 
 
 def test_cuda_in_a_worker_says_what_to_do(working):

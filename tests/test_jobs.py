@@ -42,7 +42,7 @@ def as_on_a_gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("command", "flags", "keywords"),
     [
-        ("run", ["--save=cutouts", "--trim", "--set=size=64"], {"save": ["cutouts"], "trim": True, "size": 64}),
+        ("run", ["--save=cutouts", "--trim", "--set=size=64"], {"method": "appearance", "save": ["cutouts"], "trim": True, "size": 64}),
         ("find", ["--export=coco,yolo", "--val=0.4"], {"export": ["coco", "yolo"], "val": 0.4}),
         ("discover", ["--count=1", "--set=size=112"], {"count": 1, "size": 112}),
         ("saliency", ["--method=csi", "--report"], {"method": "csi", "report": True}),
@@ -52,7 +52,11 @@ def as_on_a_gpu(monkeypatch):
 def test_a_function_writes_what_its_command_does_and_prints_nothing(
     small_tree, tmp_path, capfd, command, flags, keywords
 ):
-    first = ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors").objects if command == "find" else []
+    first = (
+        ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors", method="appearance").objects
+        if command == "find"
+        else []
+    )
     progress = []
     summary = getattr(ct.jobs, command)(*first, small_tree, tmp_path / "python", progress=progress.append, **keywords)
     assert capfd.readouterr() == ("", "")
@@ -65,7 +69,7 @@ def test_a_function_writes_what_its_command_does_and_prints_nothing(
 
 def test_a_summary_names_what_failed(small_tree, tmp_path):
     (small_tree / "kitten/lawn.jpg").write_bytes(b"")
-    summary = ct.jobs.run(str(small_tree), str(tmp_path / "out"))
+    summary = ct.jobs.run(str(small_tree), str(tmp_path / "out"), method="appearance")
     assert (summary.ok, str(summary)) == (False, "3 written, 1 skipped, 1 failed")
     assert summary.problems["kitten/lawn.jpg"].cause == "the file is empty"
 
@@ -105,7 +109,7 @@ def assert_same_but_for_rounding(first, second):
     assert all(gap(pixels(path), pixels(second / path.relative_to(first))) < 0.01 for path in first.rglob("*.png"))
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "semantic", "size": 112}], ids=["smooth maps", "sharp maps"])
+@pytest.mark.parametrize("options", [{"method": "appearance"}, {"method": "lite", "size": 128}], ids=["smooth maps", "sharp maps"])
 def test_drawing_in_trays_gives_what_the_workers_draw(mixed_tree, tmp_path, as_on_a_gpu, monkeypatch, device, options):
     ct.jobs.run(mixed_tree, tmp_path / "workers", **EVERYTHING, **options, device="cpu")
     as_on_a_gpu()
@@ -129,9 +133,17 @@ def test_worker_processes_run_after_other_calls_and_use_no_dev_shm(mixed_tree, t
 
     before, mapped = {mapping.path for mapping in psutil.Process().memory_maps()}, set()
     others = set(psutil.Process().children())
-    ct.jobs.run(mixed_tree, tmp_path / "threads", **EVERYTHING, workers=0, device=device)
+    ct.jobs.run(mixed_tree, tmp_path / "threads", method="appearance", **EVERYTHING, workers=0, device=device)
     as_on_a_gpu()
-    ct.jobs.run(mixed_tree, tmp_path / "processes", **EVERYTHING, workers=2, device=device, progress=note_mappings)
+    ct.jobs.run(
+        mixed_tree,
+        tmp_path / "processes",
+        method="appearance",
+        **EVERYTHING,
+        workers=2,
+        device=device,
+        progress=note_mappings,
+    )
     assert_same_but_for_rounding(tmp_path / "threads", tmp_path / "processes")
     assert any("memfd:cosal" in path for path in mapped)
     assert not [path for path in mapped - before if path.startswith("/dev/shm")]
@@ -144,13 +156,13 @@ import os, psutil, cosal_torch as ct
 def die(progress):
     print(*(child.pid for child in psutil.Process().children()), flush=True)
     os._exit(0)
-ct.jobs.run({str(small_tree)!r}, {str(tmp_path / "out")!r}, workers=1, progress=die)
+ct.jobs.run({str(small_tree)!r}, {str(tmp_path / "out")!r}, method="appearance", workers=1, progress=die)
 """
     (tmp_path / "script.py").write_text(script)
     # The worker holds the script's standard error, so this returns only once both have ended.
     finished = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=120)
     assert (len(finished.stdout.split()), finished.stderr) == (1, "")
-    assert ct.jobs.run(small_tree, tmp_path / "out").ok
+    assert ct.jobs.run(small_tree, tmp_path / "out", method="appearance").ok
 
 
 def test_a_workers_error_reaches_the_job_and_so_does_its_death():
@@ -173,7 +185,9 @@ def test_a_file_is_decoded_at_most_twice(mixed_tree, tmp_path, monkeypatch, as_o
     if in_trays:
         as_on_a_gpu()
     prompts = {"fading.png": ct.Prompt(box=(50, 24, 94, 63))}
-    assert ct.jobs.run(inputs, tmp_path / "out", **EVERYTHING, refine="sam", prompts=prompts, workers=0).ok
+    assert ct.jobs.run(
+        inputs, tmp_path / "out", method="appearance", **EVERYTHING, refine="sam", prompts=prompts, workers=0
+    ).ok
     assert decoded == {"fading.png": 2, "wall.jpg": 2}
 
 
@@ -185,7 +199,7 @@ def test_a_file_that_changes_between_its_decodings_costs_only_itself(small_tree,
 
     as_on_a_gpu()
     monkeypatch.setattr(Original, "read", read)
-    summary = ct.jobs.run(small_tree, tmp_path / "out", save="masks")
+    summary = ct.jobs.run(small_tree, tmp_path / "out", method="appearance", save="masks")
     assert summary.counts == {"written": 4, "failed": 1}
     assert "has changed since" in summary.problems["cup/wall.jpg"].cause
 
@@ -195,10 +209,10 @@ def test_workers_draw_what_the_device_has_no_memory_for(small_tree, tmp_path, mo
     def run_out(*arguments):
         raise torch.OutOfMemoryError
 
-    ct.jobs.run(small_tree, tmp_path / "roomy", save="cutouts", device="cpu")
+    ct.jobs.run(small_tree, tmp_path / "roomy", method="appearance", save="cutouts", device="cpu")
     as_on_a_gpu()
     monkeypatch.setattr(drawing.Drawer, step, run_out)
-    assert ct.jobs.run(small_tree, tmp_path / "tight", save="cutouts", device="cpu").ok
+    assert ct.jobs.run(small_tree, tmp_path / "tight", method="appearance", save="cutouts", device="cpu").ok
     assert_same_but_for_rounding(tmp_path / "roomy", tmp_path / "tight")
 
 

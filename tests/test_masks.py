@@ -50,7 +50,7 @@ def test_a_cutout_has_the_true_soft_edge_and_no_green_in_it(side):
         return green.lerp(beige, alpha).round().to(torch.uint8), alpha
 
     images, alphas = zip(shot(0), shot(0.1))
-    result = ct.cosaliency(images, device="cpu")
+    result = ct.cosaliency(images, "appearance", device="cpu")
     cutout, on_rim = result.cutouts()[0].int(), (alphas[0] > 0) & (alphas[0] < 1)
     assert (cutout[3] / 255 - alphas[0])[on_rim].abs().mean() < 0.1
     assert torch.equal(cutout[3] > 127, result.masks()[0])
@@ -70,7 +70,9 @@ def test_a_dark_edge_takes_no_hue_from_the_background():
 
 
 def test_cutouts_from_a_green_screen_have_no_green_rim(labelled_data):
-    for cutout in ct.cosaliency(sorted((labelled_data / "awkward/images/green-screen").iterdir())).cutouts():
+    for cutout in ct.cosaliency(
+        sorted((labelled_data / "awkward/images/green-screen").iterdir()), "appearance"
+    ).cutouts():
         is_kept = cutout[3] > 127
         red, green, blue = cutout[:3, is_kept & ~erode(is_kept, 2)].int()
         assert (green - red.maximum(blue) > 40).float().mean() < 0.05
@@ -78,14 +80,14 @@ def test_cutouts_from_a_green_screen_have_no_green_rim(labelled_data):
 
 def test_the_readme_example_has_no_crumbs_in_its_boxes(photos, truths):
     boxes = torch.stack([ct.functional.mask_boxes(truth) for truth in truths[:3]])
-    torch.testing.assert_close(ct.cosaliency(photos[:3], device="cpu").boxes(), boxes, atol=2, rtol=0)
+    torch.testing.assert_close(ct.cosaliency(photos[:3], "appearance", device="cpu").boxes(), boxes, atol=2, rtol=0)
 
 
 def test_instances_partition_the_mask(device):
     images = [
         torch.where(disc(40 + shift, 35, 22) | disc(90, 95 - shift, 13), 30, 230).to(torch.uint8) for shift in (0, 9)
     ]
-    result = ct.cosaliency([*images, torch.full((9, 7), 0.5)], device=device)
+    result = ct.cosaliency([*images, torch.full((9, 7), 0.5)], "appearance", device=device)
     found, _, none = result.instances()
     assert found["masks"].shape == (2, 1, 128, 128)
     assert torch.equal(found["masks"].sum(0)[0], result.masks()[0].long())
@@ -96,15 +98,18 @@ def test_instances_partition_the_mask(device):
 
 
 def test_confidence_is_high_for_a_right_mask_and_low_for_a_guess(photos):
-    right = ct.cosaliency(photos[:3]).confidence
-    guessed = ct.cosaliency([photos[1][:80], photos[4][:60], np.zeros((9, 9, 3), np.uint8)]).confidence
+    right = ct.cosaliency(photos[:3], "appearance").confidence
+    guessed = ct.cosaliency([photos[1][:80], photos[4][:60], np.zeros((9, 9, 3), np.uint8)], "appearance").confidence
     assert right.min() > 0.7
     assert guessed.max() < 0.6
     assert guessed[2] == 0
 
 
 def test_a_batch_result_has_the_same_members(working, device):
-    batch, group = ct.CoSaliency().to(device)(working[None, :3]), ct.cosaliency(working[:3], device=device)
+    batch, group = (
+        ct.CoSaliency("appearance").to(device)(working[None, :3]),
+        ct.cosaliency(working[:3], "appearance", device=device),
+    )
     assert torch.equal(batch.cutouts()[0], torch.stack(list(group.cutouts())))
     assert torch.equal(batch.overlays()[0], torch.stack(list(group.overlays())))
     torch.testing.assert_close(batch.confidence[0], group.confidence)
@@ -115,7 +120,7 @@ def test_a_batch_result_has_the_same_members(working, device):
 
 def test_saving_writes_what_the_command_does(tree, tmp_path):
     paths = sorted((tree / "cup").iterdir())
-    ct.cosaliency(paths).save(tmp_path / "saved")
+    ct.cosaliency(paths, "appearance").save(tmp_path / "saved")
     assert cosal("run", *paths, "-o", tmp_path / "run", "--save", "maps,masks,cutouts,overlays") == 0
     assert index_rows(tmp_path / "saved") == index_rows(tmp_path / "run")
     assert contents(tmp_path / "saved").keys() == contents(tmp_path / "run").keys()
@@ -124,7 +129,7 @@ def test_saving_writes_what_the_command_does(tree, tmp_path):
 
 
 def test_saving_arrays_replaces_no_other_result_unless_asked(photos, tmp_path):
-    cups, kittens = ct.cosaliency(photos[:2]), ct.cosaliency(photos[3:])
+    cups, kittens = ct.cosaliency(photos[:2], "appearance"), ct.cosaliency(photos[3:], "appearance")
     for _ in range(2):
         cups.save(tmp_path, ["masks"])
     with pytest.raises(FileExistsError, match="overwrite=True"):
@@ -135,7 +140,7 @@ def test_saving_arrays_replaces_no_other_result_unless_asked(photos, tmp_path):
 
 
 def test_a_result_shows_itself(photos):
-    result = ct.cosaliency([*photos[:3], photos[3][..., ::-1]])
+    result = ct.cosaliency([*photos[:3], photos[3][..., ::-1]], "appearance")
     assert "in 3 of 4 images" in repr(result)
     sheet = np.array(Image.open(io.BytesIO(result._repr_png_())))
     outlines = ndimage.label((sheet == (255, 40, 120)).all(2), np.ones((3, 3)))[1]
@@ -143,7 +148,7 @@ def test_a_result_shows_itself(photos):
 
 
 def test_lazy_sequences_can_be_saved_and_pickled(photos, tmp_path):
-    result = ct.cosaliency(photos[:2])
+    result = ct.cosaliency(photos[:2], "appearance")
     torch.save(result.masks(), tmp_path / "masks.pt")
     assert all(map(torch.equal, torch.load(tmp_path / "masks.pt"), result.masks()))
     assert all(map(torch.equal, pickle.loads(pickle.dumps(result.maps)), result.maps))
@@ -159,17 +164,17 @@ def test_a_reused_buffer_does_not_change_the_masks(working):
             buffer[:] = hwc(image)
             yield buffer
 
-    result, batch = ct.cosaliency(frames()), working[None, :3].clone()
-    stacked = ct.CoSaliency()(batch)
+    result, batch = ct.cosaliency(frames(), "appearance"), working[None, :3].clone()
+    stacked = ct.CoSaliency("appearance")(batch)
     buffer[:], batch[:] = 0, 0
-    expected = torch.stack(list(ct.cosaliency(working[:3]).masks())).cpu()
+    expected = torch.stack(list(ct.cosaliency(working[:3], "appearance").masks())).cpu()
     assert torch.equal(torch.stack(list(result.masks())).cpu(), expected)
     assert iou(stacked.masks()[0], expected) > 0.999
 
 
 def test_a_rewritten_file_is_an_error(tree, monkeypatch):
     monkeypatch.chdir(tree / "cup")
-    masks = ct.cosaliency(["lawn.jpg", "wall.jpg"]).masks()
+    masks = ct.cosaliency(["lawn.jpg", "wall.jpg"], "appearance").masks()
     Image.open("wall.jpg").rotate(180).save("wall.jpg")
     monkeypatch.chdir(tree)
     assert masks[0].any()

@@ -90,9 +90,9 @@ def test_a_bad_method_or_device_is_named(photos):
     with pytest.raises(ValueError, match="appearance, paper, lite, semantic; got 'itti'"):
         ct.cosaliency(photos, "itti")
     with pytest.raises(ValueError, match="'gpu'"):
-        ct.cosaliency(photos, device="gpu")
+        ct.cosaliency(photos, "appearance", device="gpu")
     with pytest.raises(ValueError, match="cuda:99"):
-        ct.cosaliency(photos, device="cuda:99")
+        ct.cosaliency(photos, "appearance", device="cuda:99")
 
 
 @each_method
@@ -127,7 +127,7 @@ def test_a_stranger_has_the_lowest_presence(photos, method):
 
 
 def test_a_stranger_gets_a_dark_map_and_an_empty_mask(photos):
-    result = ct.cosaliency([*photos[:3], photos[3][..., ::-1]])
+    result = ct.cosaliency([*photos[:3], photos[3][..., ::-1]], "appearance")
     assert result.presence[3] < 0.5 < result.presence[:3].min()
     assert result.maps[3].max() < 0.2
     assert not result.masks()[3].any()
@@ -137,7 +137,9 @@ def test_a_stranger_gets_a_dark_map_and_an_empty_mask(photos):
 def test_the_companions_decide_which_object_is_marked(working):
     kittens = working[3:].flip(1)  # blue, since a kitten is the colour of coffee
     both = torch.cat([working[2], kittens[1]], 2)
-    with_cups, with_kittens = (ct.cosaliency([both, *others]).maps[0] for others in (working[:2], kittens[:1]))
+    with_cups, with_kittens = (
+        ct.cosaliency([both, *others], "appearance").maps[0] for others in (working[:2], kittens[:1])
+    )
     assert with_cups[:, :128].mean() > 3 * with_cups[:, 128:].mean()
     assert with_kittens[:, 128:].mean() > 3 * with_kittens[:, :128].mean()
 
@@ -168,16 +170,16 @@ def test_a_shared_plain_background_is_not_the_object(method, scenery):
 
 def test_a_larger_distractor_is_left_out():
     images, truths = zip(discs((2, 110, 110, 45), (0, 40, 40, 20)), discs((1, 90, 110, 45), (0, 160, 40, 20)))
-    assert min(map(iou, ct.cosaliency(images).masks(), truths)) > 0.9
+    assert min(map(iou, ct.cosaliency(images, "appearance").masks(), truths)) > 0.9
 
 
 def test_faint_noise_is_no_object():
     noise = (128 + 1.5 * torch.randn(1, 2, 3, 200, 200)).round().to(torch.uint8)
-    assert not ct.CoSaliency()(noise).maps.any()
+    assert not ct.CoSaliency("appearance")(noise).maps.any()
 
 
 def test_working_memory_does_not_grow_with_the_group():
-    model, groups = ct.CoSaliency(size=32, exemplars=4), scenes(1, 200, 32)
+    model, groups = ct.CoSaliency("appearance", size=32, exemplars=4), scenes(1, 200, 32)
     small, large = (peak_bytes(lambda n=n: model(groups[:, :n]), torch.device("cpu")) for n in (20, 200))
     assert large - small < 180 * 32 * 32 * 32  # a few copies of each working image and map
 
@@ -192,7 +194,7 @@ def test_chunks_shrink_when_memory_runs_short():
 
 
 def test_maps_are_a_lazy_sequence(photos):
-    maps = ct.cosaliency(photos[:3]).maps
+    maps = ct.cosaliency(photos[:3], "appearance").maps
     assert [one.shape for one in maps[1:]] == [photo.shape[:2] for photo in photos[1:3]]
     assert torch.equal(maps[-1], maps[2])
     with pytest.raises(IndexError):

@@ -51,7 +51,7 @@ def test_compiles_without_graph_breaks(pairs, device, method):
 
 
 def test_the_bare_module_can_be_exported_saved_and_loaded(pairs):
-    model, file = ct.CoSaliency(size=64), io.BytesIO()
+    model, file = ct.CoSaliency("appearance", size=64), io.BytesIO()
     torch.export.save(torch.export.export(model, (pairs[:1],)), file)
     file.seek(0)
     found, expected = torch.export.load(file).module()(pairs[1:]), model(pairs[1:])
@@ -87,7 +87,7 @@ def test_cuda_graph_replay_equals_the_plain_pass(pairs, method):
 
 @needs_gpu
 def test_a_cuda_graph_may_be_shared_by_threads_and_by_predict(pairs):
-    plain, replayed = ct.CoSaliency().cuda(), ct.CoSaliency(cuda_graph=True).cuda()
+    plain, replayed = ct.CoSaliency("appearance").cuda(), ct.CoSaliency("appearance", cuda_graph=True).cuda()
     batches = [pairs[:1], pairs[1:]] * 8
 
     def through_predict(batch):

@@ -9,7 +9,7 @@ from PIL import Image
 import cosal_torch as ct
 from support import ROOT, contents, index_rows, outputs, yolo_images
 
-LABELLING = {"save": "masks", "export": "coco,yolo"}
+LABELLING = {"method": "appearance", "save": "masks", "export": "coco,yolo"}
 
 
 @pytest.fixture
@@ -23,15 +23,18 @@ def second(tmp_path):
 
 
 def test_format_1_is_brought_up_to_date(first, tmp_path):
-    assert len(ct.jobs.run(first, tmp_path / "parent").rows) == 3
-    assert not ct.jobs.run(first / "in", first / "out").edited
-    ct.jobs.run(first / "in", tmp_path / "fresh", save="maps,masks")
+    assert len(ct.jobs.run(first, tmp_path / "parent", method="appearance").rows) == 3
+    assert not ct.jobs.run(first / "in", first / "out", method="appearance").edited
+    ct.jobs.run(first / "in", tmp_path / "fresh", method="appearance", save="maps,masks")
     assert outputs(first / "out") == outputs(tmp_path / "fresh")
 
 
 def test_format_1_knows_its_kind_of_job_and_its_inputs_names(first):
     before = contents(first)
-    for job in lambda: ct.jobs.run(first / "in", first / "wide"), lambda: ct.jobs.run(first / "in/cup", first / "out"):
+    for job in (
+        lambda: ct.jobs.run(first / "in", first / "wide", method="appearance"),
+        lambda: ct.jobs.run(first / "in/cup", first / "out", method="appearance"),
+    ):
         with pytest.raises(FileExistsError, match="holds the results of"):
             job()
     assert contents(first) == before
@@ -40,7 +43,7 @@ def test_format_1_knows_its_kind_of_job_and_its_inputs_names(first):
 
 
 def test_format_2_becomes_what_a_fresh_job_writes(second, tmp_path):
-    assert not ct.jobs.run(second / "in", second / "out", save="masks").edited
+    assert not ct.jobs.run(second / "in", second / "out", method="appearance", save="masks").edited
     ct.jobs.run(second / "in", tmp_path / "fresh", **LABELLING)
     assert contents(second / "out") == contents(tmp_path / "fresh")
 
@@ -52,7 +55,7 @@ def test_format_2_knows_its_inputs_and_its_object(second):
     before = contents(second)
     for inputs, out in (other, "out"), (second / "in", "found"):
         with pytest.raises(FileExistsError, match="holds the results of"):
-            ct.jobs.run(inputs, second / out)
+            ct.jobs.run(inputs, second / out, method="appearance")
     assert contents(second) == before
     assert ct.jobs.find(second / "cup.safetensors", second / "in", second / "found").counts == {"written": 3}
 
@@ -90,7 +93,9 @@ def test_an_edited_label_of_format_2_stays_and_goes_with_its_copy(second):
     (out / "labels/cup/wall.txt").write_text(mine)
     Image.new("L", (4, 4)).save(out / "masks/cup/lawn.png")
     for size in 128, 64:
-        assert {"labels/cup__wall.txt", "masks/cup/lawn.png"} <= ct.jobs.run(second / "in", out, size=size).edited
+        assert {"labels/cup__wall.txt", "masks/cup/lawn.png"} <= ct.jobs.run(
+            second / "in", out, method="appearance", size=size
+        ).edited
         assert (out / "labels/cup/wall.txt").read_text() == (out / "labels/cup__wall.txt").read_text() == mine
     assert Image.open(out / "masks/cup/lawn.png").size == (4, 4)
     assert len(yolo_images(out)) == 3
@@ -109,5 +114,5 @@ def test_an_input_that_left_before_the_upgrade_is_no_longer_listed(second):
 def test_an_index_that_a_spreadsheet_only_saved_again_is_unchanged(second):
     index = second / "out/index.csv"
     index.write_text(index.read_text().replace(",", ";"), encoding="utf-8-sig")
-    assert "index.csv" not in ct.jobs.run(second / "in", second / "out").edited
+    assert "index.csv" not in ct.jobs.run(second / "in", second / "out", method="appearance").edited
     assert len(index_rows(second / "out")) == 3

@@ -96,7 +96,7 @@ def test_a_varied_class_keeps_its_masks_with_presence_just_over_a_half():
         drawn(lambda pen, paint, at=at, colour=colour: pen.ellipse((at, 90, at + 170, 290), paint(colour)))
         for at, colour in zip(range(30, 200, 35), ["red", "blue", "green", "gold", "black"])
     ]
-    presence = ct.cosaliency([one.image for one in examples]).presence
+    presence = ct.cosaliency([one.image for one in examples], "appearance").presence
     assert 0.5 < presence.min() <= presence.max() < 0.6
     assert min(ious(examples)) > 0.95
 

@@ -82,9 +82,11 @@ def mask_from(request, tree, tmp_path, capsys):
         out, file = tmp_path / "out", tmp_path / "prompts.json"
         file.write_text(json.dumps({"launch.jpg": fields}, default=str))
         if request.param == "result":
-            ct.cosaliency(sorted((tree / "cup").iterdir()), prompts={0: ct.Prompt(**fields)}).save(out, ["masks"])
+            ct.cosaliency(sorted((tree / "cup").iterdir()), "appearance", prompts={0: ct.Prompt(**fields)}).save(
+                out, ["masks"]
+            )
         elif request.param == "jobs":
-            ct.jobs.run(tree / "cup", out, save="masks", prompts=file)
+            ct.jobs.run(tree / "cup", out, method="appearance", save="masks", prompts=file)
         elif cosal("run", tree / "cup", "-o", out, "--save", "masks", "--prompts", file):
             raise ValueError(capsys.readouterr().err)
         return read_mask(out / "masks/wall.png")
@@ -139,7 +141,7 @@ def run_with(request, tree, tmp_path, capsys):
         (tmp_path / "prompts.json").write_text(text, encoding="utf-8-sig")
         if request.param == "shell" and cosal("run", tree, "-o", tmp_path / "out", "--prompts", "~/prompts.json"):
             raise ValueError(capsys.readouterr().err)
-        rows = ct.jobs.run("~/in", "~/out", prompts="~/prompts.json").rows
+        rows = ct.jobs.run("~/in", "~/out", method="appearance", prompts="~/prompts.json").rows
         return [row["file"] for row in rows if row["presence"] == "1.000"]
 
     with pytest.MonkeyPatch.context() as patch:

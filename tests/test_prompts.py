@@ -64,7 +64,13 @@ def test_a_negative_click_leaves_its_thing_out_of_a_box_round_both(scenes, metho
 
 def test_a_prompted_image_keeps_its_mask(scenes):
     images, masks = scenes
-    assert iou(ct.cosaliency(images, prompts={1: ct.Prompt(mask=masks["cup"][1])}).masks()[1], masks["cup"][1]) > 0.95
+    assert (
+        iou(
+            ct.cosaliency(images, "appearance", prompts={1: ct.Prompt(mask=masks["cup"][1])}).masks()[1],
+            masks["cup"][1],
+        )
+        > 0.95
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,12 +93,12 @@ def test_a_prompted_image_keeps_its_mask(scenes):
 )
 def test_a_bad_prompt_is_refused_with_the_cause(scenes, fields, cause):
     with pytest.raises(ValueError, match=cause):
-        ct.cosaliency(scenes[0], prompts={0: ct.Prompt(**fields)})
+        ct.cosaliency(scenes[0], "appearance", prompts={0: ct.Prompt(**fields)})
 
 
 def test_prompts_need_a_place_and_a_method_that_takes_them(scenes):
     prompt = ct.Prompt(points=[(5, 5)])
     with pytest.raises(ValueError, match="from 0 to 1; got 2"):
-        ct.cosaliency(scenes[0], prompts={2: prompt})
+        ct.cosaliency(scenes[0], "appearance", prompts={2: prompt})
     with pytest.raises(ValueError, match="paper takes no prompts"):
         ct.cosaliency(scenes[0], "paper", prompts={0: prompt})

@@ -32,11 +32,13 @@ def test_outlines_in_real_photos_are_mended(labelled_data):
 
 
 def test_a_stranger_stays_empty_in_a_batch(working, device):
-    cup = ct.fit(working[:3], device=device)
+    cup = ct.fit(working[:3], "appearance", device=device)
     masks = cup.find(working[2:4], refine="sam").masks()
     assert masks[0].any()
     assert not masks[1].any()
-    batch = ct.CoSaliency(refine="sam").to(device)(torch.stack([working[3:], torch.zeros_like(working[3:])]))
+    batch = ct.CoSaliency("appearance", refine="sam").to(device)(
+        torch.stack([working[3:], torch.zeros_like(working[3:])])
+    )
     assert batch.masks().flatten(2).any(2).tolist() == [[True, True], [False, False]]
 
 
@@ -50,9 +52,9 @@ def test_objects_that_touch_come_apart(photos, truths):
         both[-1].paste(kitten.getchannel("A"), place)
     first, second = (torch.from_numpy(np.array(mask)) > 0 for mask in both)
     prompts = {0: ct.Prompt(mask=first | second)}
-    assert len(ct.cosaliency([scene], prompts=prompts).instances()[0]["masks"]) == 1
+    assert len(ct.cosaliency([scene], "appearance", prompts=prompts).instances()[0]["masks"]) == 1
 
-    result = ct.cosaliency([scene], prompts=prompts, refine="sam")
+    result = ct.cosaliency([scene], "appearance", prompts=prompts, refine="sam")
     found = result.instances()[0]["masks"][:, 0].cpu()
     assert torch.equal(found.sum(0), result.masks()[0].long().cpu())
     for truth in first & ~second, second:
@@ -62,7 +64,7 @@ def test_objects_that_touch_come_apart(photos, truths):
 def test_a_box_becomes_the_mask_of_the_thing_in_it(photos, truths):
     left, top, right, bottom = mask_boxes(truths[4]).tolist()
     prompt = ct.Prompt(box=(left - 8, top - 8, right + 8, bottom + 8), negatives=[(left, top)])
-    working = ct.cosaliency(photos[3:], device="cpu", prompts={1: prompt}, refine="sam").working
+    working = ct.cosaliency(photos[3:], "appearance", device="cpu", prompts={1: prompt}, refine="sam").working
     truth = resize(truths[4][None, None].float(), (128, 128))[0, 0] > 0.5
     assert iou(working.maps[1] == 1, truth) > 0.9  # only a mask makes a map certain
 
@@ -76,7 +78,7 @@ def test_a_strap_is_kept(labelled_data):
 
 
 def test_a_file_that_has_gone_costs_only_its_own_mask(tree, truths):
-    result = ct.cosaliency(sorted((tree / "kitten").iterdir()), refine="sam")
+    result = ct.cosaliency(sorted((tree / "kitten").iterdir()), "appearance", refine="sam")
     (tree / "kitten/gravel.jpg").unlink()
     assert iou(result.masks()[1], truths[4]) > 0.85
     with pytest.raises((OSError, ValueError), match="gravel"):
@@ -88,17 +90,17 @@ def test_the_model_may_be_a_folder(tmp_path):
 
     snapshot_download(REFINERS["sam"], allow_patterns=["config.json", "model.safetensors"], local_dir=tmp_path)
     paths = sorted(EXAMPLES.glob("images/kitten/*.jpg"))
-    named, local = (ct.cosaliency(paths, refine="sam", refiner=refiner) for refiner in (None, tmp_path))
+    named, local = (ct.cosaliency(paths, "appearance", refine="sam", refiner=refiner) for refiner in (None, tmp_path))
     assert torch.equal(named.masks()[0], local.masks()[0])
 
 
 def test_errors_say_what_to_do(photos, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="sam"):
-        ct.cosaliency(photos, refine="crf")
+        ct.cosaliency(photos, "appearance", refine="crf")
     with pytest.raises(ValueError, match="was not asked for"):
-        ct.cosaliency(photos, refiner=tmp_path)
+        ct.cosaliency(photos, "appearance", refiner=tmp_path)
     with pytest.raises(OSError, match="pass their folder"):
-        ct.cosaliency(photos, refine="sam", refiner=tmp_path)
+        ct.cosaliency(photos, "appearance", refine="sam", refiner=tmp_path)
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[sam\]"'):
-        ct.cosaliency(photos, refine="sam", refiner=tmp_path)
+        ct.cosaliency(photos, "appearance", refine="sam", refiner=tmp_path)

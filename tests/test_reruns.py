@@ -11,7 +11,7 @@ import cosal_torch as ct
 from cosal_torch.jobs import plan
 from support import contents, cosal, index_rows, outputs, pixels, yolo_images
 
-LABELLING = {"export": "coco,yolo", "save": "masks"}
+LABELLING = {"method": "appearance", "export": "coco,yolo", "save": "masks"}
 
 
 @pytest.fixture
@@ -122,12 +122,12 @@ def test_an_empty_mount_deletes_nothing(door, small_tree, out, tmp_path):
 def test_a_job_on_a_subset_deletes_nothing(cups, out):
     ct.jobs.run(cups, out, **LABELLING)
     before = outputs(out)
-    ct.jobs.run([cups / "lawn.jpg", cups / "wall.jpg"], out)
+    ct.jobs.run([cups / "lawn.jpg", cups / "wall.jpg"], out, method="appearance")
     assert listed(out) == {"lawn", "wall"}
     with pytest.warns(UserWarning, match="no longer listed"):
-        ct.cosaliency([cups / "launch.jpg", cups / "wall.jpg"]).save(out, ["masks"])
+        ct.cosaliency([cups / "launch.jpg", cups / "wall.jpg"], "appearance").save(out, ["masks"])
     assert listed(out) == {"launch", "wall"}
-    assert ct.jobs.run(cups / "wall.jpg", out).counts == {"skipped": 1}
+    assert ct.jobs.run(cups / "wall.jpg", out, method="appearance").counts == {"skipped": 1}
     assert outputs(out).keys() >= before.keys()
 
 
@@ -162,11 +162,11 @@ def test_other_photos_under_the_same_paths_are_another_job(door, cups, out):
 
 def test_an_object_is_known_by_its_content(door, small_tree, cups, out, tmp_path):
     thing = tmp_path / "thing.safetensors"
-    ct.jobs.fit(cups, thing)
+    ct.jobs.fit(cups, thing, method="appearance")
     door(cups, out, thing=thing)
     door(cups, out, thing=shutil.copy(thing, tmp_path / "renamed.safetensors"))
     before = contents(out)
-    ct.jobs.fit(small_tree / "kitten", thing, overwrite=True)
+    ct.jobs.fit(small_tree / "kitten", thing, method="appearance", overwrite=True)
     with pytest.raises(FileExistsError, match="a search for another object"):
         door(cups, out, thing=thing)
     assert contents(out) == before
@@ -203,7 +203,7 @@ def test_saliency_into_a_runs_folder_is_another_job(door, cups, out, tmp_path):
 def test_an_image_that_is_now_skipped_has_no_labels(small_tree, out, through_shell):
     ct.jobs.run(small_tree, out, **LABELLING)
     (small_tree / "kitten/lawn.jpg").unlink()
-    cosal("run", small_tree, "-o", out) if through_shell else ct.jobs.run(small_tree, out)
+    cosal("run", small_tree, "-o", out) if through_shell else ct.jobs.run(small_tree, out, method="appearance")
     assert index_rows(out)["kitten/gravel.jpg"]["status"].startswith("skipped")
     assert listed(out) == {"cup/launch", "cup/lawn", "cup/wall"}
     assert not list(out.glob("*/kitten__*"))
@@ -212,7 +212,7 @@ def test_an_image_that_is_now_skipped_has_no_labels(small_tree, out, through_she
 def test_a_damaged_input_is_not_listed_but_its_copy_stays(cups, out):
     ct.jobs.run(cups, out, **LABELLING)
     (cups / "wall.jpg").write_bytes(b"junk")
-    assert ct.jobs.run(cups, out).unlisted == 1
+    assert ct.jobs.run(cups, out, method="appearance").unlisted == 1
     assert listed(out) == {"launch", "lawn"}
     assert pixels(out / "images/wall.jpg").size
 
@@ -220,14 +220,14 @@ def test_a_damaged_input_is_not_listed_but_its_copy_stays(cups, out):
 def test_an_input_whose_pictures_change_their_name_keeps_no_old_ones(cups, out):
     ct.jobs.run(cups, out, **LABELLING)
     Image.open(cups / "lawn.jpg").save(cups / "wall.png")
-    ct.jobs.run(cups, out)
+    ct.jobs.run(cups, out, method="appearance")
     assert set(contents(out / "masks")) == {"launch.png", "lawn.png", "wall.jpg.png", "wall.png.png"}
     assert len(contents(out / "labels")) == 4
 
 
 def test_an_object_replaces_only_an_object(cups, out):
-    thing, photo = ct.fit(sorted(cups.iterdir())), (cups / "wall.jpg").read_bytes()
-    for save in thing.save, lambda path: ct.jobs.fit(cups, path, overwrite=True):
+    thing, photo = ct.fit(sorted(cups.iterdir()), "appearance"), (cups / "wall.jpg").read_bytes()
+    for save in thing.save, lambda path: ct.jobs.fit(cups, path, method="appearance", overwrite=True):
         with pytest.raises(FileExistsError, match="is not a saved object"):
             save(cups / "wall.jpg")
         save(out)
@@ -237,24 +237,24 @@ def test_an_object_replaces_only_an_object(cups, out):
 def test_a_file_that_joins_a_large_group_is_the_only_one_computed(cups, out, monkeypatch):
     for name, size in ("WHOLE_GROUP_SIZE", 2), ("WHOLE_SAMPLE_SIZE", 2), ("SAMPLE_SIZE", 2):
         monkeypatch.setattr(plan, name, size)
-    ct.jobs.run(cups, out)
+    ct.jobs.run(cups, out, method="appearance")
     entries = [plan.Entry("", f"{stem}.jpg", "") for stem in ("launch", "lawn", "wall", *"abcdefgh")]
     outside = next(one for one in entries[3:] if one not in plan.sample_of([*entries[:3], one]))
     shutil.copy(cups / "wall.jpg", cups / outside.name)
-    assert ct.jobs.run(cups, out).counts == {"written": 1, "up to date": 3}
+    assert ct.jobs.run(cups, out, method="appearance").counts == {"written": 1, "up to date": 3}
 
 
 def test_a_damaged_ledger_loses_no_file_and_a_later_one_is_refused(cups, out):
-    ct.jobs.run(cups, out, save="masks")
+    ct.jobs.run(cups, out, method="appearance", save="masks")
     edit(out / "masks/wall.png")
     before = outputs(out)
     (out / ".cosal/inputs/wall.rec").write_bytes(b"")
     for _ in range(2):
-        assert ct.jobs.run(cups, out, save="masks").edited == {"masks/wall.png"}
+        assert ct.jobs.run(cups, out, method="appearance", save="masks").edited == {"masks/wall.png"}
     assert outputs(out) == before
     (out / ".cosal/job.rec").write_text('{"version": 4}')
     with pytest.raises(ValueError, match="a later release"):
-        ct.jobs.run(cups, out)
+        ct.jobs.run(cups, out, method="appearance")
 
 
 def test_edited_outputs_among_the_inputs_are_not_taken_for_photos(small_tree):
@@ -269,10 +269,10 @@ MINE = "0 0.1 0.1 0.9 0.1 0.5 0.9\n"
 def test_an_edited_label_goes_with_its_input_to_another_name_or_class(small_tree, cups, out):
     ct.jobs.run(cups, out, **LABELLING)
     (out / "labels/wall.txt").write_text(MINE)
-    assert "labels/cup__wall.txt" in ct.jobs.run([cups, small_tree / "kitten"], out).edited
+    assert "labels/cup__wall.txt" in ct.jobs.run([cups, small_tree / "kitten"], out, method="appearance").edited
     assert (out / "labels/wall.txt").read_text() == (out / "labels/cup__wall.txt").read_text() == MINE
     (cups / "wall.jpg").rename(small_tree / "kitten/moved.jpg")
-    assert not ct.jobs.run(small_tree, out).outdated
+    assert not ct.jobs.run(small_tree, out, method="appearance").outdated
     assert (out / "labels/kitten__moved.txt").read_text() == f"1{MINE[1:]}"
 
 
@@ -287,16 +287,16 @@ def test_an_edit_that_may_no_longer_fit_is_named_as_such(door, cups, out):
 
 def test_an_edited_data_file_keeps_its_class_numbers_and_its_lists(small_tree, out, tmp_path):
     (small_tree / "kitten").rename(tmp_path / "kitten")
-    ct.jobs.run(small_tree, out, export="yolo", val=0.3)
+    ct.jobs.run(small_tree, out, method="appearance", export="yolo", val=0.3)
     (out / "data.yaml").write_text((out / "data.yaml").read_text() + "  1: saucer\n")
     (tmp_path / "kitten").rename(small_tree / "kitten")
-    assert ct.jobs.run(small_tree, out, export="yolo").outdated == {"data.yaml"}
+    assert ct.jobs.run(small_tree, out, method="appearance", export="yolo").outdated == {"data.yaml"}
     assert (out / "labels/kitten__lawn.txt").read_text().startswith("2 ")
     assert len(yolo_images(out)) == len(yolo_images(out, "val")) == 5
 
 
 def test_a_search_is_one_class_through_every_door(small_tree, cups, out, tmp_path):
-    (thing,) = ct.jobs.fit(cups, tmp_path / "mug.safetensors").objects
+    (thing,) = ct.jobs.fit(cups, tmp_path / "mug.safetensors", method="appearance").objects
     ct.jobs.find(thing, small_tree, out, export="yolo")
     before = outputs(out)
     ct.jobs.find(loaded := ct.CommonObject.load(thing), small_tree, out)
@@ -307,9 +307,9 @@ def test_a_search_is_one_class_through_every_door(small_tree, cups, out, tmp_pat
 
 
 def test_cutouts_that_are_kept_up_to_date_stay_trimmed(cups, out, tmp_path):
-    ct.jobs.run(cups, out, save="cutouts", trim=True)
-    ct.jobs.run(cups, out, save="masks", size=64)
-    ct.jobs.run(cups, tmp_path / "fresh", save="cutouts,masks", trim=True, size=64)
+    ct.jobs.run(cups, out, method="appearance", save="cutouts", trim=True)
+    ct.jobs.run(cups, out, method="appearance", save="masks", size=64)
+    ct.jobs.run(cups, tmp_path / "fresh", method="appearance", save="cutouts,masks", trim=True, size=64)
     assert outputs(out) == outputs(tmp_path / "fresh")
 
 
@@ -318,7 +318,7 @@ def test_an_input_that_leaves_a_moved_folder_loses_its_label(cups, out, tmp_path
     moved = cups.rename(tmp_path / "cup")
     assert ct.jobs.run(moved, out, **LABELLING).counts == {"up to date": 3}
     (moved / "wall.jpg").unlink()
-    ct.jobs.run(moved, out)
+    ct.jobs.run(moved, out, method="appearance")
     assert set(contents(out / "labels")) == {"launch.txt", "lawn.txt"}
 
 

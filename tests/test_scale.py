@@ -65,7 +65,7 @@ def large_group(tmp_path):
     (tmp_path / "big").mkdir()
     for place, image in enumerate(scenes(1, plan.WHOLE_GROUP_SIZE + 14, 32)[0]):
         Image.fromarray(hwc(image)).save(tmp_path / f"big/{place:03}.png")
-    return "run", tmp_path / "big", "--set", "size=32", "--set", "exemplars=3", "--device", "cpu"
+    return "run", tmp_path / "big", "--method=appearance", "--set", "size=32", "--set", "exemplars=3", "--device", "cpu"
 
 
 def assert_same_maps(first, second):
@@ -75,7 +75,7 @@ def assert_same_maps(first, second):
 
 def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp_path, monkeypatch):
     assert cosal(*large_group, "-o", tmp_path / "whole") == 0
-    expected = ct.cosaliency(sorted(large_group[1].iterdir()), size=32, exemplars=3, device="cpu")
+    expected = ct.cosaliency(sorted(large_group[1].iterdir()), "appearance", size=32, exemplars=3, device="cpu")
     found = np.stack([pixels(path) for path in sorted((tmp_path / "whole/maps").iterdir())])
     assert gap(found, expected.working.maps * 255) < 0.3
 
@@ -112,7 +112,7 @@ if torch.distributed.is_initialized():
 
 
 def test_two_ranks_give_what_one_process_does_in_one_job_after_another(large_group, small_tree, tmp_path):
-    (thing,) = ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors", device="cpu").objects
+    (thing,) = ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors", method="appearance", device="cpu").objects
     for copy in range(7):  # more than one batch on the CPU
         shutil.copytree(small_tree, tmp_path / f"copies/{copy}")
     (small_tree / "kitten/empty.jpg").touch()

@@ -75,7 +75,7 @@ def test_every_pass_over_a_loader_uses_the_same_streams(current):
 
 def test_the_tensors_of_batches_and_results_are_found_for_handing_over(working):
     batch = ct.data.GroupList([working[:2]])[0]
-    ((_, result),) = ct.data.predict(ct.CoSaliency(), [batch])
+    ((_, result),) = ct.data.predict(ct.CoSaliency("appearance"), [batch])
     found = set(map(id, tree_leaves((batch, result))))
     assert {id(batch.images), id(result.working.maps), id(result.presence)} <= found
 

@@ -62,7 +62,7 @@ def test_a_fitted_object_decides_what_is_salient(working):
     kittens = working[3:].flip(1)  # blue, since a kitten is the colour of coffee
     both = torch.cat([working[2], kittens[1]], 2)
     for examples, is_left in (working[:2], True), (kittens, False):
-        thing = ct.fit(examples, device="cpu")
+        thing = ct.fit(examples, "appearance", device="cpu")
         _, saliency = AttachSaliency(thing)(both)
         assert (saliency[:, :128].sum() > 0.75 * saliency.sum()) == is_left
         _, columns = SalientCrop(scale=0.6, method=thing)(both, tv_tensors.Mask(torch.arange(256).expand(128, -1)))

@@ -45,19 +45,18 @@ class Learned(Method[Encoding, Memory]):
         """Of (T, 3, S, S) images in [0, 1]."""
 
     def describe(self, images: Tensor, marks: Tensor | None) -> Encoding:
-        weight = self.network.log_ridge
-        if (weight.device, weight.dtype) != (images.device, torch.float32):
-            self._follow(images.device)
+        self._follow(images.device)
         features = self.features(images / 255)
         with network_precision(images.device):
             return self.network.encode(images, features, marks)
 
     def _follow(self, device: torch.device) -> None:
-        """A backbone may be a bare function, with nothing for its caller to move.
-
-        The weights are stored in half precision, so a caller's `.half()` lost nothing.
-        """
-        self.network.to(device, torch.float32)
+        """A module on the CPU computes where its input is. Weights are stored in half, so `.half()` lost nothing."""
+        weight = self.network.log_ridge
+        if (weight.device, weight.dtype) != (device, torch.float32):
+            self.network.to(device, torch.float32)
+            if self.backbone_name is not None:
+                self.get_submodule("backbone").to(device, torch.float32)
 
     def learn(
         self,

@@ -36,7 +36,7 @@ def _load(name: str, method: str, **options: Any) -> Any:
     source = f"local-dir:{name}" if os.path.isdir(name) else f"hf-hub:{pinned}"
     try:
         with torch.random.fork_rng(devices=[]):  # timm draws initial weights before it loads the real ones
-            return timm.create_model(source, pretrained=True, **options).eval().requires_grad_(False)
+            return timm.create_model(source, pretrained=True, **options).float().eval().requires_grad_(False)
     except Exception as error:  # the hub, its HTTP client and timm each have their own types
         raise OSError(
             f"could not load the backbone {name!r}. It must be in timm's format, like {BACKBONES[method]}, and its "

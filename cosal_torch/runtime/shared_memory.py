@@ -4,8 +4,10 @@ torch's own sharing goes through `/dev/shm`, which is 64 MB in a Docker containe
 which only the machine's memory limits. Blocks are reused, since mapping and pinning one is slow.
 """
 
+import ctypes
 import mmap
 import os
+import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -23,13 +25,21 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _ALIGNMENT = 64  # bytes
 _LEAST_BLOCK = 1 << 20
 _HEADROOM = 1.25  # so that a block also suits the next, slightly larger, batch
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _PORTABLE = 1  # cudaHostRegisterPortable
+
+
+def _memory_file() -> int:
+    """From the C library itself, since portable builds of Python, such as uv's, lack `os.memfd_create`."""
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"cosal", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 class _Block:
     def __init__(self, size: int, device: torch.device) -> None:
-        if hasattr(os, "memfd_create"):
-            self._descriptor, self._is_file = os.memfd_create("cosal"), False
+        if sys.platform == "linux":
+            self._descriptor, self._is_file = _memory_file(), False
             self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         else:
             (self._descriptor, self.path), self._is_file = tempfile.mkstemp(prefix="cosal"), True
