@@ -68,8 +68,9 @@ def examples(photos, truths):
 
 
 def test_rough_outlines_move_to_the_true_ones(examples, truths, device):
-    rough = [resize(one[None, None], truth.shape)[0, 0] > 0.5 for one, truth in zip(examples[1], truths)]
-    found = [mask.cpu() for mask in result_of(*examples, device).masks()]
+    maps = [one.roll((2, -2), (0, 1)) for one in examples[1]]
+    rough = [resize(one[None, None], truth.shape)[0, 0] > 0.5 for one, truth in zip(maps, truths)]
+    found = [mask.cpu() for mask in result_of(examples[0], maps, device).masks()]
     before, after = (np.mean(list(map(boundary_f, masks, truths))) for masks in (rough, found))
     assert after > max(0.85, before + 0.1)
 
@@ -147,7 +148,7 @@ def test_work_grows_with_the_outline_and_not_with_the_area(monkeypatch):
         result_of([shot(alpha, BROWN, WHITE)], [decoded(alpha)]).masks()[0]
         return sum(counts)
 
-    assert 0 < tiles_for(1600) < 6 * tiles_for(400)
+    assert 0 < tiles_for(1600) < 8 * tiles_for(400)  # four times the outline, at two levels; 16 times the area
 
 
 def test_sizes_that_are_drawn_together_come_out_as_they_do_alone(examples, device):

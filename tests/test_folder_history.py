@@ -40,7 +40,13 @@ class FolderHistory(RuleBasedStateMachine):
         self.root, self.clock = Path(tempfile.mkdtemp()), count(1)
         self.inputs, self.out, self.edits = self.root / "in", self.root / "out", {}
         self.edited_lengths = set()
-        self.options = {"method": "appearance", "size": 32, "save": ["maps"], "export": ["coco", "yolo"], "device": "cpu"}
+        self.options = {
+            "method": "appearance",
+            "size": 32,
+            "save": ["maps"],
+            "export": ["coco", "yolo"],
+            "device": "cpu",
+        }
         for choice, name in enumerate([ANCHOR, "a/p.jpg", "b/p.png", "b/q.jpg"]):
             self.add_or_edit_an_input(name, choice)
         self.run()

@@ -42,7 +42,11 @@ def as_on_a_gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("command", "flags", "keywords"),
     [
-        ("run", ["--save=cutouts", "--trim", "--set=size=64"], {"method": "appearance", "save": ["cutouts"], "trim": True, "size": 64}),
+        (
+            "run",
+            ["--save=cutouts", "--trim", "--set=size=64"],
+            {"method": "appearance", "save": ["cutouts"], "trim": True, "size": 64},
+        ),
         ("find", ["--export=coco,yolo", "--val=0.4"], {"export": ["coco", "yolo"], "val": 0.4}),
         ("discover", ["--count=1", "--set=size=112"], {"count": 1, "size": 112}),
         ("saliency", ["--method=csi", "--report"], {"method": "csi", "report": True}),
@@ -109,7 +113,9 @@ def assert_same_but_for_rounding(first, second):
     assert all(gap(pixels(path), pixels(second / path.relative_to(first))) < 0.01 for path in first.rglob("*.png"))
 
 
-@pytest.mark.parametrize("options", [{"method": "appearance"}, {"method": "lite", "size": 128}], ids=["smooth maps", "sharp maps"])
+@pytest.mark.parametrize(
+    "options", [{"method": "appearance"}, {"method": "lite", "size": 128}], ids=["smooth maps", "sharp maps"]
+)
 def test_drawing_in_trays_gives_what_the_workers_draw(mixed_tree, tmp_path, as_on_a_gpu, monkeypatch, device, options):
     ct.jobs.run(mixed_tree, tmp_path / "workers", **EVERYTHING, **options, device="cpu")
     as_on_a_gpu()

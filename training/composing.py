@@ -1,5 +1,6 @@
 """Choosing pieces of the corpus at random, and laying them out as scenes."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
@@ -15,6 +16,7 @@ PERSON = "person"
 _CLASS_AREAS = {"salient": (0.01, 0.9), "objects": (0.006, 0.8), "regions": (0.015, 0.5)}
 _LEAST_PHOTOS, _MOST_WEIGHT = 4, 60
 _CUTOUT_AREA, _SOLID = 0.04, 0.78
+_MOST_TRIES = 1000
 _KINDRED = 400_000  # WordNet numbers animals in the order of their taxonomy
 _FAMILIES: dict[str, Container[int]] = {
     "bird": range(1_503_000, 1_623_000),
@@ -120,10 +122,12 @@ class Composer:
         return [every[order[place % len(order)]] for place in range(count)]
 
     def other_than(self, label: str, cutouts: Sequence[Cutout] | None = None) -> Cutout:
-        while True:
-            cutout = self.pick(cutouts or self.catalogue.salient)
+        """One of `cutouts` whose photo lacks that class, or else a salient object."""
+        for tries in itertools.count():
+            cutout = self.pick(cutouts if cutouts and tries < _MOST_TRIES else self.catalogue.salient)
             if label == UNSORTED or not any(are_one_family(label, thing.label) for thing in cutout.source.things):
-                return cutout
+                break
+        return cutout
 
     def any_cutout(self) -> Cutout:
         kinds = ["salient"] * 6 + ["objects", "regions", "regions", "shape"]

@@ -120,7 +120,7 @@ def _network(name: str, without: Collection[str]) -> CoSegmenter:
     return network
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("method", choices=ARCHITECTURES)
     parser.add_argument("data", type=Path)
@@ -130,9 +130,8 @@ def main() -> None:
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
     RECIPES["lite"].add_options(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     recipe = RECIPES[options.method].with_options(options)
-    torch.set_float32_matmul_precision("high")
     corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos)
     backbones = {name: getattr(options, f"{name}_backbone") for name in BACKBONES}
     losses = Losses(corpus, options.method, backbones, "distillation" not in options.without)
@@ -141,4 +140,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    torch.set_float32_matmul_precision("high")
     main()
