@@ -13,7 +13,7 @@ from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.io.images import Size, Source
 from cosal_torch.io.painted import read_painted_mask
-from cosal_torch.prompt import Prompt
+from cosal_torch.prompt import Prompt, ShrunkPrompt
 
 _CLICK_RADIUS = 1 / 96  # of the working side
 
@@ -77,9 +77,11 @@ class _Raster(NamedTuple):
         if any(one.absent for one in prompts):
             outside.fill_(1)
         answers = []  # what is drawn, and how far that is the whole answer
-        if masks := [one.mask for one in prompts if one.mask is not None]:
+        if masks := [one.mask for one in prompts if one.mask is not None and not isinstance(one, ShrunkPrompt)]:
             answers.append((self.masks(masks), torch.ones(self.shape)))
         for one in prompts:
+            if isinstance(one, ShrunkPrompt):
+                answers.append((self.shares(torch.as_tensor(one.mask)), torch.ones(self.shape)))
             if isinstance(one, OutlinedPrompt):
                 within = self.boxes(one.all_boxes)
                 answers.append((self.shares(one.outline) * within, within))

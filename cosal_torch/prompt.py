@@ -130,6 +130,10 @@ class Prompt:
                 raise ValueError(f"the prompt gives its {name} in shares of the image, 0 to 1, not in pixels: {pixels}")
 
 
+class ShrunkPrompt(Prompt):
+    """One whose `mask` is an (h, w) bool tensor that covers the whole image, at any size."""
+
+
 PromptsByPlace = Mapping[int, Prompt | Sequence[Prompt]]
 
 

@@ -85,13 +85,18 @@ def _add_prompts(parser: argparse.ArgumentParser) -> None:
         "--prompts",
         type=Path,
         help="which object is meant: a folder that mirrors the inputs, with a mask for some of them, or a JSON file "
-        'such as {"cats/a.jpg": {"box": [10, 20, 90, 80]}}. Prompts with a "label" are classes',
+        'such as {"cats/a.jpg": {"box": [10, 20, 90, 80]}}. Prompts with a "label" are classes. '
+        "The marks.json of cosal label is such a file too",
     )
 
 
-def _add_job(parser: argparse.ArgumentParser, has_report_option: bool = True) -> None:
+def _add_folders(parser: argparse.ArgumentParser) -> None:
     _add_inputs(parser)
     parser.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="OUT", help="the output folder")
+
+
+def _add_job(parser: argparse.ArgumentParser, has_report_option: bool = True) -> None:
+    _add_folders(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace edited outputs, and another job's results")
     parser.add_argument(
         "--workers",
@@ -122,6 +127,7 @@ def _add_mask_outputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--val", type=float, default=0, metavar="SHARE", help="hold that much of each class out, as in 0.2"
     )
+    parser.add_argument("--approved-only", action="store_true", help="export only the masks approved in cosal label")
 
 
 def _add_bench(bench: argparse.ArgumentParser) -> None:
@@ -144,6 +150,13 @@ def _add_bench(bench: argparse.ArgumentParser) -> None:
     bench.add_argument("--plot", type=Path, metavar="FILE", help="draw throughput against batch size there")
 
 
+def _add_serving(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=partial(_whole, least=0), default=0, metavar="N", help="default: any free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+    memory = "for the features that are kept between clicks (default: %(default)s)"
+    parser.add_argument("--memory", type=float, default=2, metavar="GB", help=memory)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cosal", description="Find the object that a group of images shares.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -162,6 +175,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_prompts(run)
     _add_tiles(run)
     _add_mask_outputs(run)
+
+    label = command("label", "click, check and approve masks in the browser", "label:main")
+    _add_folders(label)
+    _add_method(label, fittable)
+    _add_options(label, fittable)
+    _add_tiles(label)
+    _add_serving(label)
 
     fit = command("fit", "learn the object that all the inputs share, to find it later")
     _add_inputs(fit)

@@ -14,6 +14,7 @@ from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels,
 from cosal_torch.functional.image.colour import to_uint8
 from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
 from cosal_torch.functional.masks.matting import cut_out
+from cosal_torch.functional.masks.morphology import dilate
 from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
 from cosal_torch.io.images import Pixels, Size
 from cosal_torch.io.profiles import from_srgb
@@ -23,6 +24,7 @@ from cosal_torch.runtime.precision import in_float32
 
 _TINT = (255, 40, 120)
 _PIXELS_PER_LINE_WIDTH = 300
+_MENDING_REACH = 1 / 100  # of the longer side: how far a soft edge may lie beyond the mask that it was drawn with
 
 
 class Shapes(NamedTuple):
@@ -183,3 +185,17 @@ def draw_each_size(
 def draw_layers(layers: Collection[str], stencils: Stencils, size: Size, pixels: Pixels | None) -> dict[str, Tensor]:
     """Each as (B, H, W) or (B, C, H, W), from B images' stencils and their (B, C, H, W) `pixels`."""
     return draw_each_size(layers, [(stencils, size, pixels)])[0]
+
+
+@in_float32
+def draw_round_masks(
+    layers: Collection[str], masks: Tensor, alpha: Tensor | None, pixels: Pixels | None
+) -> dict[str, Tensor]:
+    """`draw_layers` for (B, H, W) masks that are given. Cut-outs follow a working `alpha` wherever it agrees."""
+    canvas = _Canvas(Stencils(masks.float(), None, None, None), (masks.shape[1], masks.shape[2]), pixels)
+    canvas.masks = masks
+    if alpha is not None and "cutouts" in layers:
+        (mattes,) = draw_mattes([alpha], [canvas.photos], with_colours=True)
+        is_mended = dilate(masks_of(mattes) != masks, round(_MENDING_REACH * max(canvas.size)))
+        canvas.mattes = cut_out(canvas.photos, masks).where(is_mended[:, None], mattes) if is_mended.any() else mattes
+    return {name: LAYERS[name].draw(canvas) for name in layers}

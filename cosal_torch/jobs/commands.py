@@ -84,6 +84,7 @@ def run(
     format: str = "png",
     export: str | Iterable[str] = (),
     val: float = 0,
+    approved_only: bool = False,
     report: bool = False,
     overwrite: bool = False,
     device: _Device = None,
@@ -103,20 +104,23 @@ def run(
         format: of the cut-outs: `png`, or with a background `jpeg`.
         export: the formats of training labels to write.
         val: the share of each class to hold out of the exported set.
+        approved_only: limit that set to the masks that were approved in `cosal label`.
         overwrite: replace edited outputs, foreign files and another job's results.
         workers: processes that decode and write. With 0, threads do.
         progress: called with a `Progress` after each image.
         options: the method's parameters.
     """
     style = CutoutStyle.of(trim, background, canvas, format)
-    request = mask_request(
-        ("run", SAVED_RESULT), save, export, val=val, style=style, report=report, overwrite=overwrite
-    )
+    choices = {"val": val, "approved_only": approved_only, "style": style, "report": report, "overwrite": overwrite}
+    request = mask_request(("run", SAVED_RESULT), save, export, **choices)
     with FolderJob.opened(JobOptions(inputs, out, device, workers, progress), prompts) as job:
         finder = method_from(method, parameters := _parameters(options), shared_method, job.device)
-        if job.prompts:
+        if prompts:
             check_takes_prompts(finder)
             job.prompts = with_colours_as_classes(job.prompts, CLASSES in request.kinds)
+        if registry.METHODS[method].can_be_fitted:
+            job.learn_from_marks()
+        if job.prompts:
             job.label(lambda group: labels_of_group(group.entries, job.prompts))
         settings = {"parameters": sorted(parameters.items())}
         return job.run(FindObject(settings, finder, choose_refiner(refine, refiner, job.device), tiles=tiles), request)
@@ -152,6 +156,7 @@ def find(
     format: str = "png",
     export: str | Iterable[str] = (),
     val: float = 0,
+    approved_only: bool = False,
     report: bool = False,
     overwrite: bool = False,
     device: _Device = None,
@@ -174,7 +179,8 @@ def find(
         sought = thing if isinstance(thing, Fitted) else _load_all(paths, job.device, parameters)
         job.label(lambda _: sought.labels)
         identities = f"find {sought.digest}", f"find {name}", SAVED_RESULT
-        request = mask_request(identities, save, export, val=val, style=style, report=report, overwrite=overwrite)
+        choices = {"val": val, "approved_only": approved_only, "style": style, "report": report, "overwrite": overwrite}
+        request = mask_request(identities, save, export, **choices)
         settings = {
             "object": sought.digest,
             "labels": sought.labels,
@@ -216,6 +222,7 @@ def fit(
     with FolderJob.opened(JobOptions(inputs, path, device, workers=0), prompts, is_shared=False) as job:
         finder = method_from(method, _parameters(options), fittable_method, job.device)
         job.prompts = with_colours_as_classes(job.prompts)
+        job.learn_from_marks(as_one_group=True)
         images, summary = _sample_to_learn_from(job, finder, tiling_for(finder, tiles))
     as_fitted(finder, images.learn(finder)).save(path)
     summary.folder, summary.objects = path.parent, [path]

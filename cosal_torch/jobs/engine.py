@@ -73,7 +73,7 @@ class Engine:
     ) -> None:
         self._analysis, self._claim, self._prompts, self._report = analysis, claim, prompts, report
         self._workers, self._memory = workers, memory
-        self._stamper = Stamper(analysis.settings, prompts)
+        self._stamper = Stamper(analysis.settings, prompts, claim.folder.overrides)
         self._last_sample = _Support()
 
     def pending(self, units: Iterable[Unit]) -> list[Task]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -13,19 +14,23 @@ from cosal_torch.group import Group
 from cosal_torch.jobs.analyses import Analysis
 from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.engine import Engine
-from cosal_torch.jobs.inputs import find_groups, held_inputs
+from cosal_torch.jobs.inputs import groups_for
 from cosal_torch.jobs.options import JobOptions, Progress, Staffing, batch_images, is_large
 from cosal_torch.jobs.plan import MAX_JOB_GROUP_SIZE, Unit, plan_groups, plan_singles, sample_of
 from cosal_torch.jobs.prompt_files import Prompts, prompts_path, read_prompts
 from cosal_torch.jobs.ranks import Rank
 from cosal_torch.jobs.reading import Failure, Reading, Squares
 from cosal_torch.jobs.stamps import Stamper
+from cosal_torch.jobs.teaching import prompts_from, teachers_among
 from cosal_torch.jobs.workers import Workers
+from cosal_torch.outputs import marks_file
 from cosal_torch.outputs.concluding import conclude
 from cosal_torch.outputs.folder import OutputFolder
+from cosal_torch.outputs.marks import Marks
 from cosal_torch.outputs.names import Entry, Folder
 from cosal_torch.outputs.ownership import Claim, Request, Standing, claim
 from cosal_torch.outputs.summary import Outcome, Status, Summary
+from cosal_torch.prompt import labels_in
 from cosal_torch.runtime.checks import group_size_fault
 from cosal_torch.runtime.shared_memory import SharedMemory
 from cosal_torch.runtime.threads import torch_threads
@@ -41,10 +46,12 @@ class FolderJob:
     ) -> None:
         self._started, self._options, self._rank = time.monotonic(), options, rank
         self.root, self.device = Path(options.out).expanduser(), rank.claim_device(options.device)
-        inputs = held_inputs(options.inputs)
-        if self.root.is_dir() and any(isinstance(path, Path) and path.samefile(self.root) for path in inputs):
-            raise ValueError(f"the output folder must not be the input folder itself; use {self.root / 'out'}")
-        self._set_groups(find_groups(inputs, prompts_path(prompts), class_name))
+        self._set_groups(groups_for(options.inputs, self.root, path := prompts_path(prompts), class_name))
+        self.marks = self._marks_in(self.root / marks_file.NAME)
+        if path and marks_file.holds_marks(path):
+            if not (given := self._marks_in(path)).images:
+                raise ValueError(f"{path} has no marks for any of these inputs")
+            self.marks, prompts = self.marks.over(given), None
         self.prompts = read_prompts(prompts, self.entries)
 
         staffing = Staffing.of(self.device, is_large(self.entries[:: rank.total]), options.workers)
@@ -68,6 +75,16 @@ class FolderJob:
         """Say which classes are sought in each group, if any."""
         self._set_groups([group.labelled(labels_of(group)) for group in self.groups])
 
+    def learn_from_marks(self, as_one_group: bool = False) -> None:
+        """Add them to the prompts. An image's own prompt wins over its marks, unless its mask is approved."""
+        self._set_groups(list(map(self.marks.named, self.groups)))
+        approved = {name for name, one in self.marks.images.items() if one.approval}
+        given = {name: listed for name, listed in self.prompts.items() if name not in approved}
+        self.prompts = prompts = dict(given)
+        for entries in [self.entries] if as_one_group else (group.entries for group in self.groups):
+            teachers = teachers_among([entry for entry in entries if entry.name not in given], self.marks)
+            prompts |= prompts_from(teachers, bool(labels_in(given.get(entry.name, ()) for entry in entries)))
+
     def read_sample(self, side: int, tiling: Tiling | None = None) -> tuple[Group, list[Entry], Summary]:
         """All the inputs as one group on the host, or a sample of them. -> it, its entries, and those that failed."""
         chosen, summary = sample_of(self.entries, self.prompts, tiling.tiles if tiling else 1), Summary(self.root)
@@ -87,6 +104,9 @@ class FolderJob:
     def run(self, analysis: Analysis, request: Request) -> Summary:
         """Only the first rank's summary says what was done."""
         summary = Summary(self.root)
+        if request.makes_masks:
+            request = replace(request, marks=self.marks)
+            self._set_groups(list(map(self.marks.with_classes, self.groups)))
         with ExitStack() as locks:
 
             def claim_folder() -> Claim:
@@ -106,6 +126,9 @@ class FolderJob:
 
     def _set_groups(self, groups: list[Folder]) -> None:
         self.groups, self.entries = groups, [entry for group in groups for entry in group.entries]
+
+    def _marks_in(self, path: Path) -> Marks:
+        return marks_file.read_marks(path).matched_to(self.entries)
 
     def _make_memory(self) -> SharedMemory:
         return SharedMemory(self.device)

@@ -65,3 +65,11 @@ def find_groups(inputs: Sequence[Path | bytes], prompts: Path | None = None, cla
     if not listings:
         raise ValueError(f"there are no images in {', '.join(map(str, inputs)) or 'an empty list of inputs'}")
     return name_outputs(listings, class_name)
+
+
+def groups_for(inputs: Inputs, root: Path, prompts: Path | None = None, class_name: str = "") -> list[Folder]:
+    """Those of a job that writes to `root`."""
+    held = held_inputs(inputs)
+    if root.is_dir() and any(isinstance(path, Path) and path.samefile(root) for path in held):
+        raise ValueError(f"the output folder must not be the input folder itself; use {root / 'out'}")
+    return find_groups(held, prompts, class_name)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cosal_torch import __version__
 from cosal_torch.io.files import digest
 from cosal_torch.io.labels import mask_levels
+from cosal_torch.outputs.marks import Marked
 from cosal_torch.outputs.names import Entry
 from cosal_torch.prompt import Prompt
 
@@ -36,7 +37,13 @@ class Stamps(NamedTuple):
 
 
 class Stamper:
-    def __init__(self, settings: Mapping[str, Any], prompts: Mapping[str, Sequence[Prompt]]) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, Any],
+        prompts: Mapping[str, Sequence[Prompt]],
+        overrides: Mapping[str, Marked] | None = None,
+    ) -> None:
+        self._overrides = overrides or {}
         self._settings = repr((__version__, sorted(settings.items())))
         self._prompts = {name: list(map(_describe, listed)) for name, listed in prompts.items()}
         self._own: dict[str, str] = {}  # taken before the files are read, so that no change is missed
@@ -53,4 +60,6 @@ class Stamper:
     def of(self, entry: Entry, group_stamp: str) -> Stamps:
         """`group_stamp` is that of the images which it is judged by."""
         own = self.own(entry)
+        if marked := self._overrides.get(entry.name):  # it bears on no other image, unless as a prompt
+            own = digest(repr((own, marked.stamp, entry.classes)).encode())
         return Stamps(digest((own + group_stamp).encode()), own)

@@ -13,6 +13,7 @@ from cosal_torch.outputs.ledger import TextWriter
 KINDS = (INSTANCES, COPIES)
 NAME = "annotations.json"
 INFO = {"description": "Model-labelled by cosal"}
+_INFO_WITH_APPROVALS = {"description": "Model-labelled by cosal. A person has checked what is marked as approved"}
 
 
 def _polygon_files(is_split: bool) -> dict[str, str]:
@@ -34,12 +35,16 @@ def annotation(one: dict[str, Any], segmentation: Any, number: int, image: int, 
 class _File:
     """It is written an item at a time, so memory stays flat."""
 
-    def __init__(self, file: IO[str], categories: list[dict[str, Any]], images: Iterable[tuple[int, Sample]]) -> None:
-        self._file = file
-        file.write(json.dumps({"info": INFO, "licenses": [], "categories": categories}).removesuffix("}"))
+    def __init__(
+        self, file: IO[str], categories: list[dict[str, Any]], images: Iterable[tuple[int, Sample]], has_approvals: bool
+    ) -> None:
+        self._file, self._has_approvals = file, has_approvals
+        info = _INFO_WITH_APPROVALS if has_approvals else INFO
+        file.write(json.dumps({"info": info, "licenses": [], "categories": categories}).removesuffix("}"))
         self._begin_list("images")
-        for number, (entry, width, height, *_) in images:
-            self.add({"id": number, "file_name": entry.exported, "width": width, "height": height, "input": entry.name})
+        for number, sample in images:
+            size = {"width": sample.width, "height": sample.height}
+            self.add({"id": number, "file_name": sample.entry.exported, **size, "input": sample.entry.name}, sample)
         file.write("]")
         self._begin_list("annotations")
 
@@ -47,7 +52,9 @@ class _File:
         self._file.write(f',\n"{name}": [')
         self._separator = "\n"
 
-    def add(self, item: dict[str, Any]) -> None:
+    def add(self, item: dict[str, Any], sample: Sample) -> None:
+        if self._has_approvals:
+            item = item | {"approved": sample.is_approved}
         self._file.write(self._separator + json.dumps(item))
         self._separator = ",\n"
 
@@ -60,16 +67,21 @@ def write(labelled: LabelledSet, writing: TextWriter) -> None:
     in_use = {name for sample in labelled.samples for name in sample.entry.classes}
     categories = [{"id": number + 1, "name": name} for name, number in numbers.items() if name in in_use]
     with ExitStack() as opened:
-        exact = _File(opened.enter_context(writing(NAME)), categories, images)
+
+        def begin(name: str, listed: Iterable[tuple[int, Sample]]) -> _File:
+            return _File(opened.enter_context(writing(name)), categories, listed, bool(labelled.approved))
+
+        exact = begin(NAME, images)
         outlined = {
-            side: _File(opened.enter_context(writing(name)), categories, (one for one in images if one[1].side == side))
+            side: begin(name, (one for one in images if one[1].side == side))
             for side, name in _polygon_files(labelled.is_split).items()
         }
         count = 0
         for image, sample in images:
             for one in labelled.labels_of(sample).objects:
                 places = (count := count + 1), image, numbers[class_of(one, sample.entry)] + 1
-                exact.add(annotation(one, {"size": [sample.height, sample.width], "counts": one["counts"]}, *places))
-                outlined[sample.side].add(annotation(one, [one["polygon"]], *places))
+                run_lengths = {"size": [sample.height, sample.width], "counts": one["counts"]}
+                exact.add(annotation(one, run_lengths, *places), sample)
+                outlined[sample.side].add(annotation(one, [one["polygon"]], *places), sample)
         for file in exact, *outlined.values():
             file.end()

@@ -78,7 +78,7 @@ def _clear_leftovers(claim: Claim, entries: Sequence[Entry], summary: Summary) -
 def _settle(folder: OutputFolder, entry: Entry, is_subset: bool, summary: Summary) -> tuple[Row, Sample | None]:
     """An input's part of the index, and of the exports if they can list it."""
     ledger, problem = folder.ledger(ledger_key(entry)), summary.problems.get(entry.name)
-    facts, is_listed = ledger.facts, ledger.has_labels
+    facts, is_listed = ledger.facts, ledger.has_labels and folder.wants(COPIES, ledger.facts.row)
     if problem:
         # A skipped image's labels came from a group that is no more.
         is_orphaned = problem.status is Status.SKIPPED and problem.is_lasting and not is_subset
@@ -94,7 +94,10 @@ def _settle(folder: OutputFolder, entry: Entry, is_subset: bool, summary: Summar
         one.path for one in ledger.files if one.path in summary.edited and one.checksum not in (0, facts.checksum)
     )
     row = {"file": entry.name, **({"status": problem.text} if problem else {"status": "ok", **facts.row})}
-    return row, Sample(entry, int(facts.row["width"]), int(facts.row["height"]), facts.checksum) if is_listed else None
+    if not is_listed:
+        return row, None
+    width, height = int(facts.row["width"]), int(facts.row["height"])
+    return row, Sample(entry, width, height, facts.checksum, index.is_approved(facts.row))
 
 
 @contextmanager
@@ -108,7 +111,9 @@ def conclude(claim: Claim, groups: Sequence[Folder], columns: Sequence[str], sum
     folder, request, job = claim.folder, claim.request, claim.folder.job_ledger()
     entries = [entry for group in groups for entry in group.entries]
     taken_in_part, samples = _clear_leftovers(claim, entries, summary), []
-    summary.index = Index([*columns, *index.class_columns(label for entry in entries for label in entry.labels)])
+    columns = [*columns, *index.class_columns(label for entry in entries for label in entry.labels)]
+    summary.index = Index([*columns, index.APPROVED] if request.marks.images else columns)
+    summary.unmarked = request.marks.outdated({entry.name for entry in entries})
     for group in groups:
         for entry in group.entries:
             row, sample = _settle(folder, entry, entry.folder in taken_in_part, summary)

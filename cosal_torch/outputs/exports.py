@@ -17,6 +17,7 @@ class Sample(NamedTuple):
     width: int
     height: int
     checksum: int
+    is_approved: bool = False
     side: str = TRAIN
 
 
@@ -28,6 +29,10 @@ class LabelledSet(NamedTuple):
     def labels_of(self, sample: Sample) -> Labels:
         """Read when they are needed, so memory stays flat."""
         return Labels(*self.folder.ledger(ledger_key(sample.entry)).labels)
+
+    @property
+    def approved(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.is_approved]
 
     def on_side(self, side: str) -> Iterator[Sample]:
         return (sample for sample in self.samples if sample.side == side)

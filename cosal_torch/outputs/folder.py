@@ -9,7 +9,9 @@ from pathlib import Path
 
 from cosal_torch.finishing.cutout_style import CutoutStyle
 from cosal_torch.io.files import is_draft
+from cosal_torch.outputs.index import Row, holds_object, is_approved
 from cosal_torch.outputs.ledger import ImageFacts, JobFacts, Ledger
+from cosal_torch.outputs.marks import Marked
 from cosal_torch.outputs.names import UNNAMED_CLASS, Entry
 from cosal_torch.registry import CUTOUT_FORMATS, MATCHES, SAVED_KINDS
 
@@ -52,11 +54,22 @@ class OutputFolder:
     style: CutoutStyle = field(default_factory=CutoutStyle)
     overwrite: bool = False
     class_numbers: Mapping[str, int] = field(default_factory=dict)
+    overrides: Mapping[str, Marked] = field(default_factory=dict)
+    """By name, the images whose masks a person has approved or painted on."""
+    approved_only: bool = False
+    """Whether the exported set is limited to approved masks."""
 
     def for_only(self, entries: Collection[Entry]) -> "OutputFolder":
         """Quick to send to a worker, however many classes there are."""
         names = {name for entry in entries for name in entry.classes} & self.class_numbers.keys()
-        return replace(self, class_numbers={name: self.class_numbers[name] for name in names})
+        overrides = {entry.name: self.overrides[entry.name] for entry in entries if entry.name in self.overrides}
+        return replace(self, class_numbers={name: self.class_numbers[name] for name in names}, overrides=overrides)
+
+    def wants(self, kind: str, row: Row) -> bool:
+        """Whether an image with that part of the index has a file of this kind."""
+        if kind in (COPIES, LABELS):
+            return is_approved(row) or not self.approved_only
+        return kind != MATCHES or holds_object(row)
 
     def path_of(self, kind: str, entry: Entry) -> str:
         if kind == LABELS:
@@ -103,14 +116,14 @@ class OutputFolder:
                         os.rmdir(folder)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, name: str = _LOCK) -> Iterator[None]:
         """The system drops the lock when its process ends, however that happens."""
         from filelock import FileLock, Timeout
 
         if self.root.is_file():
             raise FileExistsError(f"{self.root} is a file, and the outputs need a folder")
         self.root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.root / _LOCK, timeout=0)
+        lock = FileLock(self.root / name, timeout=0)
         try:
             lock.acquire()
         except Timeout:
@@ -121,5 +134,5 @@ class OutputFolder:
             yield
         finally:
             with suppress(OSError):  # Windows cannot remove an open file, and filelock removes it there itself
-                (self.root / _LOCK).unlink()
+                (self.root / name).unlink()
             lock.release()

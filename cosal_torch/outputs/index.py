@@ -14,6 +14,7 @@ from cosal_torch.io.images import Size
 NAME = "index.csv"
 FIRST_COLUMNS = ("group", "file", "status", "presence", "box")
 MASK_COLUMNS = ("width", "height", "area", "confidence")
+APPROVED = "approved"
 
 _SEPARATOR = "\0"  # which no file name can hold
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -65,6 +66,10 @@ def class_row(classes: ClassMaps | None) -> Row:
 
 def holds_object(row: Row) -> bool:
     return float(row.get("presence") or 0) > 0.5
+
+
+def is_approved(row: Row) -> bool:
+    return bool(row.get(APPROVED))
 
 
 def as_text(cell: str) -> str:

@@ -56,6 +56,7 @@ class JobFacts(NamedTuple):
     canvas: Sequence[int] = ()
     format: str = "png"
     """These four are the style of its cut-outs."""
+    approved_only: bool = False
 
 
 class Written(NamedTuple):

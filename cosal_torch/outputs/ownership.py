@@ -26,6 +26,7 @@ from cosal_torch.outputs.folder import (
     ledger_key,
 )
 from cosal_torch.outputs.ledger import JobFacts, Ledger, State
+from cosal_torch.outputs.marks import Marks
 from cosal_torch.outputs.migration import adopt_older_folder
 from cosal_torch.outputs.names import Entry
 from cosal_torch.outputs.summary import HOW_TO_OVERWRITE
@@ -67,11 +68,16 @@ class Request:
     objects: Mapping[str, bytes] | None = None
     """The files of `discover`'s things, by name."""
     overwrite: bool = False
+    approved_only: bool = False
+    marks: Marks = field(default_factory=Marks)
+    """What a person has said of its inputs."""
 
     def __post_init__(self) -> None:
         check_number("val", self.val, 0, 0.9)
         if self.val and not self.exports:
             raise ValueError("val splits the exported set, so it needs an export, such as yolo")
+        if self.approved_only and not self.exports:
+            raise ValueError("approved_only limits the exported set, so it needs an export, such as yolo")
 
 
 class Standing(NamedTuple):
@@ -183,11 +189,12 @@ def _widened(request: Request, held: set[str], job: Ledger[JobFacts]) -> Request
     kinds = [*request.kinds, *(kind for kind in _MASK_KINDS if request.makes_masks and kind in held)]
     kinds += chain.from_iterable(exporter(name).KINDS for name in exports)
     kinds += [THUMBNAILS] if has_report or THUMBNAILS in held else []
-    val = job.facts.val if exports and not request.exports else request.val
+    limits = job.facts if exports and not request.exports else request
     kept_style = CutoutStyle(*(getattr(job.facts, name) for name in CutoutStyle._fields))
     style = kept_style if CUTOUTS in held and CUTOUTS not in request.kinds else request.style
     unique = tuple(dict.fromkeys(kinds))
-    return replace(request, kinds=unique, exports=tuple(exports), report=has_report, val=val, style=style)
+    widened = replace(request, kinds=unique, exports=tuple(exports), report=has_report, style=style)
+    return replace(widened, val=limits.val, approved_only=limits.approved_only)
 
 
 def _dropped_kinds(request: Request, job: JobFacts, is_taken_over: bool) -> tuple[str, ...]:
@@ -254,7 +261,10 @@ def _claim(
     request = _widened(request, holdings.kinds, job)
     dropped = _dropped_kinds(request, job.facts, is_taken_over=bool(other_job))
     numbers = _class_numbers(request, job, not holdings.contents, entries)
-    folder = OutputFolder(root, request.kinds, dropped, request.style, request.overwrite, numbers)
+    overrides = {name: one for name, one in request.marks.images.items() if one.overrides_mask}
+    folder = OutputFolder(
+        root, request.kinds, dropped, request.style, request.overwrite, numbers, overrides, request.approved_only
+    )
     _check_has_room(folder, entries)
     has_no_files = not any(os.path.lexists(root / kind) for kind in folder.kinds)
     standings = [] if has_no_files else list(inspector(partial(inspect_files, folder), entries))
@@ -266,7 +276,8 @@ def _claim(
     is_first_job = not job.facts.kinds
     others = [] if other_job or not holdings.contents else set(job.facts.jobs) - set(request.identities)
     kinds = sorted({*job.facts.kinds, *folder.kinds})
-    job.facts = JobFacts(sorted([request.identities[0], *others]), kinds, list(numbers), request.val, *request.style)
+    jobs = sorted([request.identities[0], *others])
+    job.facts = JobFacts(jobs, kinds, list(numbers), request.val, *request.style, request.approved_only)
     job.save(job.files)
     by_name = {entry.name: standing for entry, standing in zip(entries, standings)}
     if holdings.contents and not other_job and not request.overwrite:
@@ -283,6 +294,8 @@ def claim(
     checksums: Callable[[Entry], Iterable[int]] = _file_checksums,
 ) -> Claim:
     """Make a locked folder this job's, or raise an error that says why not. `checksums` are those of an input."""
+    if request.approved_only and not any(one.approval for one in request.marks.images.values()):
+        raise ValueError(f"no mask of these inputs is approved in {root}; approve some with cosal label")
     was_adopted = adopt_older_folder(root, entries)
     try:
         return _claim(root, request, entries, inspector, checksums)

@@ -4,6 +4,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from cosal_torch.finishing.layers import Sketches
 from cosal_torch.finishing.pictures import Pictures
 from cosal_torch.io.images import Pixels
 from cosal_torch.io.originals import Original
-from cosal_torch.outputs import index
+from cosal_torch.outputs import index, marks_file
 from cosal_torch.outputs.concluding import conclude
 from cosal_torch.outputs.folder import OutputFolder
 from cosal_torch.outputs.ledger import ImageFacts
@@ -64,7 +65,9 @@ def save_result(
     )
     listing = listing_of([None if isinstance(one.source, Pixels) else one.source for one in originals])
     groups = name_outputs([listing], OutputFolder(root).class_of_search(request.identities[0]) if sought else "")
-    groups = [group.labelled(sketches.classes.labels if sketches.classes else ()) for group in groups]
+    marks = marks_file.read_marks(root / marks_file.NAME).matched_to(groups[0].entries)
+    group = groups[0] if sought else marks.named(groups[0])
+    groups = [marks.with_classes(group.labelled(sketches.classes.labels if sketches.classes else ()))]
     entries, summary = groups[0].entries, Summary(root)
     places = {entry.name: place for place, entry in enumerate(entries)}
     extents = index.mask_extents(sketches.shapes.masks).tolist() if originals else []
@@ -81,7 +84,7 @@ def save_result(
         return Outcome(entry.name, Status.WRITTEN, edited=write_image(claimed.folder, entry, facts, found))
 
     with OutputFolder(root).locked():
-        claimed = claim(root, request, entries, checksums=checksums)
+        claimed = claim(root, replace(request, marks=marks), entries, checksums=checksums)
         for outcome in map_in_threads(write, range(len(entries)), own_cores()):
             summary.add(outcome)
         conclude(claimed, groups, index.MASK_COLUMNS, summary)

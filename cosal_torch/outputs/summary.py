@@ -52,6 +52,8 @@ class Summary:
     """Outputs that were left as they are, because someone has changed them. Paths are below the folder."""
     outdated: set[str] = field(default_factory=set, repr=False)
     """Those of them whose image, or whose set, has changed since they were written."""
+    unmarked: list[str] = field(default_factory=list, repr=False)
+    """Inputs whose marks and approvals were passed over, because they were made on another photo of that name."""
     unlisted: int = 0
     """Exported copies that stay in the folder, but are of no input of this job, or of a damaged one."""
     held_out: int | None = None
@@ -99,6 +101,9 @@ class Summary:
         if self.outdated:
             named = _some_of(sorted(self.outdated), _NAMED_EDITS)
             yield f"these edited files may no longer fit, since their image or their set has changed: {named}"
+        if self.unmarked:
+            named = _some_of(self.unmarked, _NAMED_EDITS)
+            yield f"these photos have changed since they were marked or approved, so that no longer counts: {named}"
         if self.held_out == 0:
             yield "no image could be held out for validation: each class has only one, or only near-copies of one"
         if self.has_more_objects:

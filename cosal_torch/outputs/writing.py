@@ -19,9 +19,9 @@ from cosal_torch.io.originals import Original
 from cosal_torch.io.profiles import profile_mode
 from cosal_torch.outputs.annotations import Labels, class_of, describe_objects, yolo_lines
 from cosal_torch.outputs.folder import COPIES, CROPS, CUTOUTS, INSTANCES, LABELS, OutputFolder, ledger_key
-from cosal_torch.outputs.index import holds_object
 from cosal_torch.outputs.ledger import ImageFacts, Ledger, State
 from cosal_torch.outputs.names import Entry
+from cosal_torch.outputs.overriding import overridden, overridden_row, with_layers_round_mask
 from cosal_torch.outputs.records import TEXT_KEY, record_text
 from cosal_torch.outputs.split import signature_of
 from cosal_torch.registry import MATCHES, PICTURES
@@ -83,7 +83,7 @@ def due_kinds(folder: OutputFolder, entry: Entry, ledger: Ledger[ImageFacts]) ->
         state, stamp = ledger.inspect(path)
         is_kept = state is State.EDITED and not folder.overwrite
         is_current = state is State.UNCHANGED and stamp == folder.stamp_of(kind, entry, ledger.facts.stamp)
-        if kind == MATCHES and not holds_object(ledger.facts.row):
+        if not folder.wants(kind, ledger.facts.row):
             is_current = state is State.MISSING
         if is_kept:
             ledger.edited.add(path)
@@ -124,7 +124,10 @@ def write_image(
         facts = ledger.facts
     is_same_result = bool(stamp) and ledger.facts.stamp == facts.stamp
     kinds = due_kinds(folder, entry, ledger) if is_same_result else folder.kinds
-    unwanted = [MATCHES] if MATCHES in folder.kinds and not holds_object(facts.row) else []
+    if marked := folder.overrides.get(entry.name):
+        found = with_layers_round_mask(overridden(found, marked, entry), layers_for(kinds))
+        facts = facts._replace(row=overridden_row(facts.row, found, marked))
+    unwanted = [kind for kind in folder.kinds if not folder.wants(kind, facts.row)]
     drawn = _numbered(found, folder, entry).with_layers(layers_for(kinds))
     if INSTANCES in kinds or LABELS in kinds:
         ledger.labels = labels = _labels(drawn)

@@ -1,13 +1,14 @@
 """YOLO's segmentation format: `data.yaml`, and for each copy in `images/` a file of polygons in `labels/`."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet
+from cosal_torch.outputs.exports import TRAIN, VAL, LabelledSet, Sample
 from cosal_torch.outputs.folder import COPIES, INSTANCES, LABELS
 from cosal_torch.outputs.ledger import State, TextWriter
 
@@ -16,10 +17,11 @@ NAME = "data.yaml"
 OPENING = "# Model-labelled by cosal.\n"
 
 _LISTS = {TRAIN: "images-train.txt", VAL: "images-val.txt"}
+_APPROVED_LIST = "images-approved.txt"
 
 
 def file_names(is_split: bool) -> list[str]:
-    return [NAME, *_LISTS.values()]
+    return [NAME, *_LISTS.values(), _APPROVED_LIST]
 
 
 def _stated(root: Path) -> dict[str, Any]:
@@ -43,6 +45,11 @@ def _is_whole_folder(labelled: LabelledSet) -> bool:
     return present <= {sample.entry.exported for sample in labelled.samples}
 
 
+def _write_list(writing: TextWriter, name: str, samples: Iterable[Sample]) -> None:
+    with writing(name) as file:
+        file.writelines(f"./{COPIES}/{sample.entry.exported}\n" for sample in samples)
+
+
 def write(labelled: LabelledSet, writing: TextWriter) -> None:
     """Without a split, both sides name all the images."""
     sides = {TRAIN: _LISTS[TRAIN], VAL: _LISTS[VAL if labelled.is_split else TRAIN]}
@@ -53,10 +60,12 @@ def write(labelled: LabelledSet, writing: TextWriter) -> None:
         named += _stated(labelled.folder.root).values()  # it stays, so its lists must too
     for side, name in _LISTS.items():
         if name in named:
-            with writing(name) as file:
-                samples = labelled.on_side(side) if labelled.is_split else labelled.samples
-                file.writelines(f"./{COPIES}/{sample.entry.exported}\n" for sample in samples)
+            _write_list(writing, name, labelled.on_side(side) if labelled.is_split else labelled.samples)
+    if labelled.approved:
+        _write_list(writing, _APPROVED_LIST, labelled.approved)
     names = {number: name for name, number in labelled.folder.class_numbers.items()}
     with writing(NAME) as file:
         file.write(OPENING)
+        if labelled.approved:
+            file.write(f"# A person has approved the labels of the images in {_APPROVED_LIST}.\n")
         yaml.safe_dump({**sides, "nc": len(names), "names": names}, file, allow_unicode=True, sort_keys=False)
