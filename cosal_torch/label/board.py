@@ -113,10 +113,10 @@ class Board:
             if photo.has_changed:
                 self._revision += 1
                 photo.has_changed, photo.revision = False, self._revision
-            photo.seen = finding
             self._hurry([number])
             knows_its_marks = finding and finding.support.teachers.get(entry) == group.support.teachers.get(entry)
             if finding and knows_its_marks and finding.support.fits(group.classes):
+                photo.seen = finding
                 return finding.support
             return group.support.to_answer(entry)
 

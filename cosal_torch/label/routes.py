@@ -62,7 +62,7 @@ async def errors_as_text(request: web.Request, handler: Handler) -> web.StreamRe
         raise
     except Exception as error:  # the page shows it as it is
         status = web.HTTPBadRequest if isinstance(error, ValueError) else web.HTTPInternalServerError
-        raise status(body=cause_of(error).encode(errors="backslashreplace"), content_type="text/plain") from None
+        raise status(text=cause_of(error).encode(errors="backslashreplace").decode()) from None
 
 
 class Routes:

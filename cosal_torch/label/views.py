@@ -111,4 +111,5 @@ class Subject(NamedTuple):
         return self._overridden(Pictures(stand_in, sketch, small=self.shrunk.for_thumbnails))
 
     def _overridden(self, found: Pictures) -> Pictures:
-        return overridden(found, self.marked, self.entry._replace(labels=self.classes))
+        labels = self.classes if len(self.classes) > 1 else ()  # one class alone needs no colour to tell it apart
+        return overridden(found, self.marked, self.entry._replace(labels=labels))

@@ -89,7 +89,7 @@ export class Classes {
       await post("classes", { group: this.#group, name, old: this.#renamed });
       this.#chosen = name;
       await this.#folder.follow();
-      this.#dialog.close();
+      await this.#folder.inTurn(async () => this.#dialog.close()); // once the open photo has its new name
     } catch (error) {
       element("#naming-error").textContent = textOf(error);
     }

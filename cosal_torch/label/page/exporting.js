@@ -10,7 +10,8 @@ import { tell, textOf } from "./messages.js";
 /** @param {FormData} form */
 const dataSetOptions = (form) => ({
   export: form.getAll("export"),
-  val: Number(form.get("val")) / 100,
+  save: form.getAll("save"),
+  val: form.has("export") ? Number(form.get("val")) / 100 : 0,
   approved_only: form.has("approved-only"),
 });
 

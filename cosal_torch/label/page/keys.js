@@ -23,7 +23,8 @@ function nameOf(event) {
 }
 
 /** @param {EventTarget | null} target */
-export const isForTyping = (target) => target instanceof HTMLInputElement && target.type !== "checkbox";
+export const isForTyping = (target) =>
+  target instanceof HTMLInputElement && target.type !== "checkbox" && target.checkVisibility();
 
 /** @param {ParentNode} parent */
 export function showKeys(parent) {
