@@ -8,7 +8,7 @@ from cosal_torch.outputs import marks_file
 from cosal_torch.outputs.marks import Marks
 from cosal_torch.outputs.names import Entry
 
-_MOST_STEPS = 200
+_MOST_STEPS = 100
 
 
 class History:

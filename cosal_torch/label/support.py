@@ -8,7 +8,7 @@ from cosal_torch.jobs.teaching import Teachers
 from cosal_torch.outputs.names import Entry
 
 _FIRST_SAMPLE_SIZE = 32
-_QUICK_SAMPLE_SIZE = 3
+_QUICK_SAMPLE_SIZE = 2  # the fewest that every method can learn from
 
 
 @dataclass(frozen=True, eq=False)
