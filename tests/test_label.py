@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import cosal_torch as ct
 from cosal_torch.cli import label as command
@@ -85,6 +85,17 @@ def test_an_export_has_the_masks_that_the_page_shows(client, out):
         assert torch.equal(saved_mask(out, f"{number}.png"), mask)
         assert np.array_equal(pixels(out / f"cutouts/{number}.png")[..., 3] > 127, mask)
     assert [bool(mask.any()) for mask in shown] == [True, True, True, False]
+
+
+def test_a_turned_photo_is_shown_and_marked_upright_and_without_its_tags(inputs, out):
+    (inputs / "0.png").unlink()
+    (tags := Image.Exif()).update({ExifTags.Base.Orientation: 6, ExifTags.Base.Artist: "the owner"})
+    Image.fromarray(SCENES[0][0]).rotate(90, expand=True).save(inputs / "0.jpg", exif=tags, quality=95)
+    with labelling(inputs, out) as client:
+        assert client.picture("photos/0/photo").shape == SCENES[0][0].shape
+        assert b"the owner" not in client.request("photos/0/photo").content
+        client.mark(0, "point", CENTRES[0][1])
+        assert iou(client.view(0) > 0, BLUES[0]) > 0.8
 
 
 def test_a_prompt_never_runs_the_backbone_again(inputs, out, monkeypatch):

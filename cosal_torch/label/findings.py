@@ -45,7 +45,8 @@ class Finding(NamedTuple):
     def sketch(self, image: Tensor, classes: tuple[str, ...]) -> Sketches:
         """On its (3, S, S) working image, with the names that the group's classes now have."""
         label_map = torch.from_numpy(_unpacked(self.label_map)).view(1, *image.shape[1:]).clamp_(max=len(classes))
-        masks, places = label_map > 0, ClassMaps(label_map.clamp(min=1) - 1, torch.ones(1, len(classes)), classes)
+        masks, presence = label_map > 0, torch.ones(1, len(classes))
+        places = ClassMaps(label_map.clamp(min=1) - 1, presence, classes) if len(classes) > 1 else None
         return Sketches(image[None], masks.float(), torch.ones(1), Shapes(masks, image[None]), classes=places)
 
 

@@ -21,7 +21,7 @@ from cosal_torch.label.findings import Finding, blank_sketch
 from cosal_torch.label.support import Support
 from cosal_torch.outputs.marks import Marked
 from cosal_torch.outputs.names import Entry
-from cosal_torch.outputs.overriding import at_size, overridden, with_layers_round_mask
+from cosal_torch.outputs.overriding import at_size, overridden, with_layers_round_mask, with_masks
 from cosal_torch.runtime.precision import in_float32
 
 _PREVIEW_SIDE, _GREATEST_SIDE = 640, 4096  # a browser's canvas has a limit
@@ -111,5 +111,5 @@ class Subject(NamedTuple):
         return self._overridden(Pictures(stand_in, sketch, small=self.shrunk.for_thumbnails))
 
     def _overridden(self, found: Pictures) -> Pictures:
-        labels = self.classes if len(self.classes) > 1 else ()  # one class alone needs no colour to tell it apart
-        return overridden(found, self.marked, self.entry._replace(labels=labels))
+        entry = self.entry._replace(labels=self.classes if len(self.classes) > 1 else ())
+        return overridden(found, self.marked, entry) if self.marked.overrides_mask else with_masks(found, entry)

@@ -56,6 +56,12 @@ def _with_label_map(found: Pictures, label_map: Tensor, entry: Entry, alpha: Ten
     return Pictures(found.original, sketch, small=found.small, pixels=found.pixels, layers={"masks": label_map > 0})
 
 
+def with_masks(found: Pictures, entry: Entry) -> Pictures:
+    """With its layer of masks, and its classes numbered by their places among the entry's."""
+    classes = found.sketch.classes
+    return replace(found, class_numbers=_numbers_of(classes.labels, entry) if classes else ()).with_layers(["masks"])
+
+
 def overridden(found: Pictures, marked: Marked, entry: Entry) -> Pictures:
     """With its layer of masks, and the entry's classes, which must include all that are marked or were found."""
     if marked.approval:
@@ -66,8 +72,7 @@ def overridden(found: Pictures, marked: Marked, entry: Entry) -> Pictures:
         settled = _with_label_map(found, label_map, entry, alpha)
         is_whole = approved.instances.shape == found.original.size
         return replace(settled, _instances=approved.as_instances()) if is_whole else settled
-    shapes, classes = found.sketch.shapes, found.sketch.classes
-    found = replace(found, class_numbers=_numbers_of(classes.labels, entry) if classes else ()).with_layers(["masks"])
+    found, shapes = with_masks(found, entry), found.sketch.shapes
     label_map = _painted(found.numbered(found.layers["masks"]), marked.strokes, marked.photo.size, entry)
     return _with_label_map(found, label_map, entry, shapes.alpha if shapes else None)
 
