@@ -19,6 +19,7 @@ export function showHeader(folder) {
   element("#tally").textContent = `${approved} of ${counted(folder.photos.length, "photo")} approved`;
   element("#activity").textContent = text;
   Object.assign(element("#progress"), { hidden: !total, max: total || 1, value: done });
-  button("#undo").disabled = !folder.status.canUndo;
-  button("#redo").disabled = !folder.status.canRedo;
+  // They only look disabled, since a step that is still on its way may be undone too.
+  button("#undo").ariaDisabled = String(!folder.status.canUndo);
+  button("#redo").ariaDisabled = String(!folder.status.canRedo);
 }
