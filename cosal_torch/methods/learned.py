@@ -16,7 +16,7 @@ from cosal_torch.models.cosegmenter import ROUNDS, CoSegmenter, Guess, weights_f
 from cosal_torch.models.memory import Memory
 from cosal_torch.models.patches import Encoding
 from cosal_torch.registry import BACKBONES
-from cosal_torch.runtime.chunks import in_chunks
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
@@ -105,7 +105,7 @@ class Lite(Learned):
 
     @property
     def cost(self) -> int:
-        return max(1, super().cost // 4)
+        return max(1, pixel_cost(self.size, self.size) // 4)
 
     def features(self, images: Tensor) -> BackboneFeatures:
         return self.backbone(images)
@@ -133,7 +133,7 @@ class Semantic(Learned):
 
     @property
     def cost(self) -> int:
-        return max(1, super().cost // 2)
+        return max(1, pixel_cost(self.size, self.size) // 2)
 
     def features(self, images: Tensor) -> BackboneFeatures:
         cost = max(self.cost, _DINO_COST_ON_CPU) if images.is_cpu else self.cost
