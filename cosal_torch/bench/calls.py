@@ -1,6 +1,7 @@
 """Counting what a job asks of a GPU, without one: its operator calls and kernel launches, on fake tensors."""
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from importlib import import_module
@@ -121,7 +122,8 @@ def count_device_calls(settings: JobSettings, groups: Sequence[Folder], index: I
     ]
     kinds = (*request.kinds, *chain.from_iterable(exporter(name).KINDS for name in request.exports))
     drawer = Drawer(OutputFolder(Path(), kinds), _NoWorkers(), _NoMemory(_GPU))
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with FakeTensorMode(allow_non_fake_inputs=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "CUDA is not available")  # to autocast, whose casts are then not counted
         method.to(_GPU)
         with CallCounter() as analysing:
             found = _analyse(method, [len(task.entries) for task in batch])

@@ -25,7 +25,7 @@ from cosal_torch.runtime.constants import upload
 from cosal_torch.runtime.shared_memory import SharedMemory, SharedTensor, blank
 from cosal_torch.runtime.trees import rows_of
 
-_TRAY_PIXELS = 37_000_000  # three phone photos, or 120 of 640x480
+_TRAY_PIXELS = 62_000_000  # five phone photos, or 200 of 640x480
 
 
 class _Tray(NamedTuple):
