@@ -5,22 +5,30 @@ from pathlib import Path
 
 from fitting import FITS
 from score_groups import following, group_sets, nothing_shared, refinement, strangers
-from score_guidance import discovery, prompts
+from score_guidance import classes, corrections, discovery, prompts, small_folders, unrelated_products
+from score_hard import hard
 from score_papers import cut_quality, paper_variants, single_images, table_ii
 from score_robustness import awkward, corrupted_icoseg
 from scoring import CrossValidated
 from tables import print_table
 
-ALL, FITTED = ("appearance", "semantic", "paper"), ("appearance", "semantic")
+LEARNED = ("lite", "semantic")
+FITTED = (*LEARNED, "appearance")
+ALL = (*FITTED, "paper")
 METHODS_OF = {
     group_sets: ALL,
     strangers: FITTED,
-    nothing_shared: ("semantic",),
+    nothing_shared: LEARNED,
+    unrelated_products: LEARNED,
     following: ALL,
-    corrupted_icoseg: ("appearance",),
+    corrupted_icoseg: ("lite", "appearance"),
     awkward: ALL,
     prompts: FITTED,
+    corrections: LEARNED,
+    classes: LEARNED,
+    hard: LEARNED,
     discovery: ("semantic",),
+    small_folders: ("semantic",),
     refinement: ("semantic",),
 }
 

@@ -28,6 +28,7 @@ def group_sets(data, methods):
             **{figure: scores[figure] for figure in HEADLINE},
             "mask_iou": mean(map(iou, masks, truths)),
             "box_iou": mean(map(box_iou, masks, truths)),
+            "boundary_f": mean(map(boundary_f, masks, truths)),
             "speckled": mean(map(is_speckled, masks)),
             "empty": mean(not mask.any() for mask in masks),
         }

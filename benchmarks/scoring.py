@@ -31,7 +31,7 @@ class CrossValidated:
 
     def for_group(self, group):
         """The method, set up for the named group. A group of no known class, or None, gets the fit on everything."""
-        if self._fits is None or self.name == "paper":
+        if self._fits is None or self.name in ("paper", "lite"):  # which were not fitted to these sets
             return self.method
         stem = self._fits / f"{self.name}-{fold_of(group)}"
         if self.name == "appearance":

@@ -34,7 +34,7 @@ def test_image_pair(scores, method, max_f, adaptive_f, iou):
 
 
 def test_icoseg(scores):
-    maps = scores("icoseg", "maps", "run")
+    maps = scores("icoseg", "maps", "run", "--method", "appearance")
     assert maps["max_f"] >= 0.838
     assert maps["adaptive_f"] >= 0.812
 
