@@ -8,8 +8,8 @@ import torch
 
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.functional.image.views import into_view
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.marking import draw_marks
-from cosal_torch.methods.interface import Groups, SupportWeights
 from cosal_torch.methods.marks import confine_to_boxes
 from cosal_torch.methods.stack import Stack
 from folds import FOLDS

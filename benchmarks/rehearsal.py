@@ -5,7 +5,7 @@ import random
 import torch
 import torch.nn.functional as F
 
-from cosal_torch.methods.interface import OUTSIDE
+from cosal_torch.functional.matching.groups import OUTSIDE
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription
 from cosal_torch.methods.semantic.knowledge import from_means
 from cosal_torch.methods.semantic.learning import learn_object

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import cosal_torch as ct
+from cosal_torch.functional.matching.groups import BOXED, INSIDE, OUTSIDE
 from cosal_torch.marking import OutlinedPrompt, draw_marks
 from cosal_torch.methods.appearance import Appearance
-from cosal_torch.methods.interface import BOXED, INSIDE, OUTSIDE
 from cosal_torch.methods.marks import Marks
 from cosal_torch.methods.running import choose_exemplars
 from support import BLUE, RED, cosal, discs, index_rows, iou, saved_as_pngs

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from cosal_torch.methods.interface import BOXED, INSIDE, OUTSIDE
+from cosal_torch.functional.matching.groups import BOXED, INSIDE, OUTSIDE
 from cosal_torch.models.cosegmenter import CoSegmenter
 from cosal_torch.runtime.networks import load_network
 from support import EXAMPLES

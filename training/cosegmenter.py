@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.methods.interface import Groups
+from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.stack import Stack
 from cosal_torch.methods.support import SupportSet
 from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, BackboneFeatures, Dino, MobileNet

@@ -10,10 +10,10 @@ from torch import Tensor
 from cosal_torch import functional, reference
 from cosal_torch.functional.image.colour import lab_to_uint8
 from cosal_torch.functional.image.views import choose_views, view_images
+from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.functional.matching.layer_graph import layered_simrank, level_weights
 from cosal_torch.functional.regions.slic import SUPERPIXELS
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
-from cosal_torch.methods.interface import Groups
 from cosal_torch.methods.paper import SAMPLES_PER_WORD, Paper
 from cosal_torch.module import CoSaliency
 

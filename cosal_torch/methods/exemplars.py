@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cosal_torch.functional.matching.copies import vote_shares
-from cosal_torch.methods.interface import Groups
+from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.marks import Marks
 
 _SHORTLIST = 256  # images of a group that are compared for near-copies

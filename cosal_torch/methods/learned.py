@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
 from cosal_torch.models.cosegmenter import ROUNDS, CoSegmenter, Guess, weights_file
 from cosal_torch.models.memory import Memory

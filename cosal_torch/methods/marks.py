@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cosal_torch.methods.interface import BOXED, INSIDE, OUTSIDE
+from cosal_torch.functional.matching.groups import BOXED, INSIDE, OUTSIDE
 
 FULL = 255
 """The level at which a uint8 plane marks all of a pixel."""

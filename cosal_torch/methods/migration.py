@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.image.views import THUMBNAIL
+from cosal_torch.functional.matching.groups import SupportWeights
 from cosal_torch.functional.matching.palettes import colour_bins, palettes
 from cosal_torch.functional.regions.description import LAB_UNIT
 from cosal_torch.methods.appearance.method import Appearance, AppearanceKnowledge
 from cosal_torch.methods.appearance.presence import Objects, match_objects, typical_match
-from cosal_torch.methods.interface import Method, SupportWeights
+from cosal_torch.methods.interface import Method
 from cosal_torch.methods.running import Learnt
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge, from_means
 from cosal_torch.methods.support import SupportSet

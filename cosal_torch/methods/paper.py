@@ -10,12 +10,13 @@ from cosal_torch import ops
 from cosal_torch.functional.image.colour import colour_vectors, rgb_to_lab
 from cosal_torch.functional.image.filters import resize, stretch
 from cosal_torch.functional.matching.codebook import converged_kmeans, kmeans, patches_from, word_histograms
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.layer_graph import best_matches, layered_simrank, level_weights
 from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
 from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means, region_sums
 from cosal_torch.functional.saliency.composite_indicator import csi_fuse
 from cosal_torch.functional.saliency.single_image import single_image_maps, sism
-from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.runtime.checks import check_choice, check_number, check_weights
 
 SAMPLES_PER_WORD = 10

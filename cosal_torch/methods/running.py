@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.exemplars import exemplars_first
-from cosal_torch.methods.interface import Findings, Groups, Method
+from cosal_torch.methods.interface import Findings, Method
 from cosal_torch.methods.marks import Marks
 from cosal_torch.methods.stack import Seen, Stack
 from cosal_torch.methods.support import SupportSet

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from cosal_torch.functional.matching.copies import sameness, vote_shares
-from cosal_torch.methods.interface import Groups, SupportWeights
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.stack import Stack
 
 _LAST_RESORT = 1e-6  # the vote of an image's own near-copies, which counts only where there is no other

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.tiles import Tiling
+from cosal_torch.functional.matching.groups import BOXED, INSIDE
 from cosal_torch.functional.regions.components import Components
-from cosal_torch.methods.interface import BOXED, INSIDE, Findings, Method
+from cosal_torch.methods.interface import Findings, Method
 from cosal_torch.methods.marks import FULL, Marks, obey
 from cosal_torch.methods.running import Learnt, find_in_stream
 from cosal_torch.runtime.trees import joined, rows_of

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cosal_torch.methods.interface import OUTSIDE, Groups, SupportWeights
+from cosal_torch.functional.matching.groups import OUTSIDE, Groups, SupportWeights
 from cosal_torch.models.adapters import DETAIL_SCALE
 from cosal_torch.models.correlation import Correlation
 from cosal_torch.models.layers import CueReader, perceptron, summing_to_one, to_peak, to_tokens, unit

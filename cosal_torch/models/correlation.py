@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cosal_torch.functional.matching.groups import SupportWeights
 from cosal_torch.functional.matching.palettes import palette_odds
-from cosal_torch.methods.interface import SupportWeights
 from cosal_torch.models.adapters import DETAIL_SCALE
 from cosal_torch.models.layers import summing_to_one, to_peak, to_tokens, unit
 from cosal_torch.models.memory import Prototypes, Scenes, mean_embeddings

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.palettes import colour_bins, palette_odds
-from cosal_torch.methods.interface import Groups, SupportWeights
 from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH, OBJECTNESS_WIDTH, DinoAdapter, MobileAdapter
 from cosal_torch.models.backbones import BackboneFeatures
 from cosal_torch.models.candidates import CandidateRanker, Ranking

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.linalg import cholesky, solve_factored
+from cosal_torch.functional.matching.groups import OUTSIDE, Groups
 from cosal_torch.functional.matching.palettes import palettes
-from cosal_torch.methods.interface import OUTSIDE, Groups
 from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH
 from cosal_torch.models.layers import enlarged, summing_to_one, to_peak, to_planes, to_tokens, unit
 from cosal_torch.models.patches import Encoding

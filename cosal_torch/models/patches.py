@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.methods.interface import INSIDE, OUTSIDE
+from cosal_torch.functional.matching.groups import INSIDE, OUTSIDE
 from cosal_torch.models.layers import summing_to_one, to_peak, to_tokens, unit
 from cosal_torch.runtime.constants import constant
 

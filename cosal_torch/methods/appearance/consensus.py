@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from cosal_torch.functional.matching.evidence import Comparison, Sides, belief_weights, colour_evidence
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.appearance.looks import likeness_across, likeness_within
 from cosal_torch.methods.appearance.prior import Prior
 from cosal_torch.methods.appearance.weights import ConsensusWeights, RoundWeights, as_vector
-from cosal_torch.methods.interface import Groups, SupportWeights
 
 _LEAST_SIZE = 1e-3
 

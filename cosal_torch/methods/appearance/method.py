@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.matching.evidence import Sides, belief_weights
+from cosal_torch.functional.matching.groups import BOXED, Groups, SupportWeights
 from cosal_torch.functional.regions.description import Regions, describe_regions
 from cosal_torch.functional.regions.slic import SUPERPIXELS, paint, region_means
 from cosal_torch.methods.appearance import fitted
@@ -13,7 +14,7 @@ from cosal_torch.methods.appearance.consensus import Consensus
 from cosal_torch.methods.appearance.presence import Objects, judge_presence, match_objects, typical_match
 from cosal_torch.methods.appearance.prior import Prior, find_prior, with_marks
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import BOXED, Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.methods.interface import Findings, MapStyle, Method
 
 _CONTRAST = 2.5  # clears faint halos, which an adaptive threshold would keep around a small object
 _PROMPTED_CONTRAST = 5.0  # with a prompt, what stays doubtful is more often a rival than the rest of the object

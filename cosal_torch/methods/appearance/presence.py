@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from cosal_torch.functional.matching.evidence import object_match
+from cosal_torch.functional.matching.groups import SupportWeights
 from cosal_torch.methods.appearance.looks import likeness_across, likeness_within
 from cosal_torch.methods.appearance.weights import PresenceWeights
-from cosal_torch.methods.interface import SupportWeights
 
 _CLOSEST_TYPICAL = 0.45  # a closer match than this among the exemplars is luck, and no reason to demand as much
 _CHANCE_MATCH = 0.15  # about what unrelated objects of like colours reach

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cosal_torch.functional.matching.groups import INSIDE, OUTSIDE
 from cosal_torch.functional.regions.description import Regions
 from cosal_torch.functional.regions.graph import Diffusion, diffusion
 from cosal_torch.functional.saliency.cues import prior_cues
 from cosal_torch.methods.appearance.looks import likeness_within
 from cosal_torch.methods.appearance.weights import MarkWeights, PriorWeights, as_vector
-from cosal_torch.methods.interface import INSIDE, OUTSIDE
 from cosal_torch.ops.affinities import FARTHEST, squared_distances
 
 _LEAST_SQUARED_BARRIER = 4e-3  # keeps the root smooth between equal regions

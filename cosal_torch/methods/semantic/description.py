@@ -9,9 +9,9 @@ from torch import Tensor
 from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.image.filters import gaussian_blur
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.matching.groups import INSIDE, OUTSIDE
 from cosal_torch.functional.matching.palettes import colour_bins
 from cosal_torch.functional.matching.patches import Patches, describe_patches, semantic_cues
-from cosal_torch.methods.interface import INSIDE, OUTSIDE
 from cosal_torch.methods.semantic.networks import FINENESS
 
 _CLICK_REACH = 1.4  # patches

@@ -14,7 +14,8 @@ from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from torch import Tensor
 
 from cosal_torch.functional.matching.candidates import Whitening
-from cosal_torch.methods.interface import Groups, Method
+from cosal_torch.functional.matching.groups import Groups
+from cosal_torch.methods.interface import Method
 from cosal_torch.methods.running import Learnt, choose_exemplars, find, learn
 from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
 from cosal_torch.methods.semantic.knowledge import mean_features

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.matching.candidates import Whitening
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.meanings import Testimony, semantic_evidence
 from cosal_torch.functional.matching.palettes import palette_odds, palettes
 from cosal_torch.functional.matching.patches import prototypes
-from cosal_torch.methods.interface import Groups, SupportWeights
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight, to_peak
 from cosal_torch.methods.semantic.knowledge import Rival, SemanticKnowledge, sides_of, testify
 from cosal_torch.methods.semantic.networks import HINT_CUES, PRESENCE_CUES, Grower, Guess, Head

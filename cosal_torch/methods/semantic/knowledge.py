@@ -8,10 +8,10 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.matching.candidates import Whitening
+from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.functional.matching.meanings import Testimony
 from cosal_torch.functional.matching.palettes import palettes
 from cosal_torch.functional.matching.patches import PARTS
-from cosal_torch.methods.interface import Groups
 from cosal_torch.methods.semantic.description import Sight, to_peak
 from cosal_torch.methods.semantic.networks import PRESENCE_CUES
 

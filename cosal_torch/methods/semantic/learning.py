@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cosal_torch.functional.matching.candidates import Whitening
-from cosal_torch.methods.interface import Groups, SupportWeights
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.semantic.description import SemanticDescription
 from cosal_torch.methods.semantic.growing import first_knowledge, grow, revised
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.appearance import object_prior
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
-from cosal_torch.methods.interface import Findings, Groups, MapStyle, Method, SupportWeights
+from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.methods.semantic.backbone import PATCH, Dino
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight
 from cosal_torch.methods.semantic.growing import Growth, grow, sharpen

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.methods.interface import SupportWeights
+from cosal_torch.functional.matching.groups import SupportWeights
 from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
 from cosal_torch.methods.semantic.growing import Growth
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge, match_cue, mean_features

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.matching.candidates import CANDIDATES, Candidates, Whitening, list_candidates
+from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.patches import PARTS, Patches, cluster
-from cosal_torch.methods.interface import Groups, SupportWeights
 from cosal_torch.methods.semantic.description import SemanticDescription
 from cosal_torch.methods.semantic.networks import Head
 
