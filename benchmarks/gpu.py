@@ -26,7 +26,7 @@ from cosal_torch.bench.serial import serial_time
 from cosal_torch.bench.settings import JobSettings
 from cosal_torch.bench.timing import measure, peak_bytes
 from cosal_torch.jobs.options import Staffing
-from cosal_torch.registry import DEFAULT_BACKBONE, REVISIONS
+from cosal_torch.registry import BACKBONES, REVISIONS
 from counts import bytes_of, operations_of
 from scene_files import example_pair, write_mixed_tree, write_tree
 from tables import print_row
@@ -34,7 +34,7 @@ from tables import print_row
 WEIGHT_FREE = ("paper", "appearance")
 H100_FLOPS, H100_TENSOR_FLOPS, H100_BYTES_PER_SECOND = 67e12, 989e12, 3.35e12
 ON_TENSOR_CORES = ("lloyd", "count_words")
-MOST_DISAGREEMENT = {"paper": 5e-3, "appearance": 5e-3, "semantic": 2e-2}  # semantic's backbone is in 16 bits
+MOST_DISAGREEMENT = {"paper": 5e-3, "appearance": 5e-3, "lite": 2e-2, "semantic": 2e-2}  # these in 16 bits
 
 
 def seconds(function, device, repeats=7):
@@ -116,7 +116,10 @@ def groups(device, pairs):
 
 def loader(device, pairs):
     with tempfile.TemporaryDirectory() as scratch:
-        dataset, model = ct.data.GroupFolder(write_tree(Path(scratch), 24 * pairs, 2, 200)), ct.CoSaliency().to(device)
+        dataset, model = (
+            ct.data.GroupFolder(write_tree(Path(scratch), 24 * pairs, 2, 200)),
+            ct.CoSaliency(backbone=backbone("lite")).to(device),
+        )
         workers = {"num_workers": max(1, torch.get_num_threads() - 2), "persistent_workers": True, "pin_memory": True}
         sampler = ct.data.GroupBatchSampler(dataset, pairs)
         batches = DataLoader(dataset, batch_sampler=sampler, collate_fn=ct.data.collate, **workers)
@@ -142,7 +145,7 @@ def _time_job(what, root, device, **options):
     """The first run also builds the kernels."""
     for run in "first", "second":
         with tempfile.TemporaryDirectory() as out:
-            summary = ct.jobs.run(root, out, device=device, **options)
+            summary = ct.jobs.run(root, out, device=device, backbone=backbone("lite"), **options)
         rate = summary.counts.total() / summary.seconds
         is_right = summary.ok and (device.type == "cpu" or ops.uses_kernels(device))
         yield {
@@ -182,40 +185,42 @@ def serial(device, pairs):
     for size, count, save, export in jobs:
         with tempfile.TemporaryDirectory() as root:
             write_mixed_tree(Path(root), count, size)
-            settings = JobSettings(device, save=save, export=export)
+            settings = JobSettings(device, parameters={"backbone": backbone("lite")}, save=save, export=export)
             serial_time(settings, Path(root, "0"))  # builds the kernels
             yield {"size": size, "save": save + export, **serial_time(settings, Path(root))}
 
 
 @cache
-def backbone():
+def backbone(method):
     """The default one if it was downloaded before, or else the same with random weights, which takes the same time."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
-    if isinstance(try_to_load_from_cache(DEFAULT_BACKBONE, "config.json", revision=REVISIONS[DEFAULT_BACKBONE]), str):
-        return DEFAULT_BACKBONE
+    name = BACKBONES[method]
+    if isinstance(try_to_load_from_cache(name, "config.json", revision=REVISIONS[name]), str):
+        return name
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(suffix="-random-weights"))
-    timm.models.save_for_hf(timm.create_model(DEFAULT_BACKBONE.removeprefix("timm/")), folder, safe_serialization=True)
+    timm.models.save_for_hf(timm.create_model(name.removeprefix("timm/")), folder, safe_serialization=True)
     return folder
 
 
 def networks(device, pairs):
-    def row(name, model):
-        model, images = model.to(device), scenes(max(1, pairs // 32), min(8, 2 * pairs), 448).to(device)
+    def row(name, model, groups):
+        model, images = model.to(device), scenes(groups, min(8, 2 * pairs), 448).to(device)
         maps, masks = seconds(partial(model, images), device, 3), seconds(partial(masks_of, model, images), device, 3)
         count = images.shape[:2].numel()
         return {"448x448": name, "images_per_s": count / maps, "with_masks": count / masks}
 
-    yield row(f"semantic on {backbone()}", ct.CoSaliency("semantic", backbone=backbone()))
-    if backbone() == DEFAULT_BACKBONE:
-        yield from agreement(device, pairs, ["semantic"])
+    for method, groups in ("lite", max(1, pairs // 8)), ("semantic", max(1, pairs // 32)):
+        yield row(f"{method} on {backbone(method)}", ct.CoSaliency(method, backbone=backbone(method)), groups)
+        if backbone(method) == BACKBONES[method]:
+            yield from agreement(device, pairs, [method])
     try:
-        refined = ct.CoSaliency(refine="sam")
+        refined = ct.CoSaliency("appearance", refine="sam")
     except (ImportError, OSError):
         yield {"448x448": 'refine="sam"', "not measured": "SAM 2 is not on this machine"}
     else:
-        yield row('refine="sam"', refined)
+        yield row('refine="sam"', refined, max(1, pairs // 32))
 
 
 def eager_and_compiled(device, pairs):

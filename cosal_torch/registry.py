@@ -79,7 +79,6 @@ BACKBONES = {
     "lite": "timm/mobilenetv4_conv_small.e2400_r224_in1k",
     "semantic": "timm/vit_small_patch14_reg4_dinov2.lvd142m",
 }
-DEFAULT_BACKBONE = BACKBONES["semantic"]
 REVISIONS = {
     BACKBONES["lite"]: "331fb803779522b685cf942e15f914fb6741c1eb",
     BACKBONES["semantic"]: "c04b5193082a8d5b0c4856c7937384a48136c5de",

@@ -41,7 +41,6 @@ def test_icoseg(scores):
 
 @pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), ("sink", 0.72), ("book", 0.69)])
 def test_semantic_in_clutter(labelled_data, group, max_f):
-    pytest.importorskip("timm")
     groups = {group: load_named_groups(labelled_data, "coco")[group]}
     assert scoring.max_f(scoring.CrossValidated("semantic", fits=None), groups) >= max_f
 

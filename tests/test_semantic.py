@@ -2,10 +2,10 @@
 
 import json
 import pickle
-import sys
 from functools import partial
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
@@ -14,8 +14,6 @@ import cosal_torch as ct
 from cosal_torch import registry
 from cosal_torch.finishing.refining.sam import Sam
 from support import ROOT, cosal, gap, index_rows, iou
-
-timm = pytest.importorskip("timm")
 
 
 def coarse_colours(images):
@@ -93,13 +91,10 @@ def test_runs_on_fake_cuda_tensors():
     assert (masks.shape, masks.is_cuda) == ((1, 18, 200, 150), True)
 
 
-def test_errors_say_what_to_do(monkeypatch, tmp_path):
+def test_errors_say_what_to_do(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({}))
     with pytest.raises(OSError, match="pass their folder"):
         ct.CoSaliency("semantic", backbone=tmp_path)
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[semantic\]"'):
-        ct.CoSaliency("semantic")
 
 
 def test_runs_from_the_shell(tree, tmp_path):

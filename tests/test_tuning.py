@@ -58,7 +58,6 @@ def test_tuning_appearance_improves_it_and_writes_a_module(groups, tmp_path):
 
 
 def test_tuning_semantic_moves_every_network(groups, tmp_path, monkeypatch):
-    pytest.importorskip("timm")
     monkeypatch.setattr(episodes, "SETS", ("icoseg",))
     monkeypatch.setattr(episodes, "load_named_groups", lambda *_: {name: one[::2] for name, one in groups.items()})
     sources, generator = episodes.gather_sources(Semantic(size=SIDE), None, mosaics=1), random.Random(0)

@@ -1,7 +1,6 @@
 """The method itself, put together from its backbone, learning, growing and presence."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,17 +12,15 @@ from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.appearance import object_prior
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
-from cosal_torch.methods.semantic.backbone import PATCH, Dino
 from cosal_torch.methods.semantic.description import Hints, SemanticDescription, Sight
 from cosal_torch.methods.semantic.growing import Growth, grow, sharpen
 from cosal_torch.methods.semantic.knowledge import SemanticKnowledge
 from cosal_torch.methods.semantic.learning import ROUNDS, learn_object
 from cosal_torch.methods.semantic.networks import Head
 from cosal_torch.methods.semantic.presence import judge_presence, presence_cues, typical_cues
-from cosal_torch.registry import DEFAULT_BACKBONE
+from cosal_torch.models.backbones import DINO_PATCH, Dino, Extractor
+from cosal_torch.registry import BACKBONES
 from cosal_torch.runtime.chunks import in_chunks
-
-Extractor = Callable[[Tensor], Tensor | tuple[Tensor, Tensor]]
 
 _SIDES = (8, 48)  # the fewest and the most patches along a side; kinship takes memory as its fourth power
 _BACKBONE_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
@@ -46,7 +43,7 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
     def __init__(
         self,
         *,
-        backbone: str | os.PathLike[str] | Extractor | None = DEFAULT_BACKBONE,
+        backbone: str | os.PathLike[str] | Extractor | None = BACKBONES["semantic"],
         size: int = 336,
         exemplars: int = 16,
     ) -> None:
@@ -58,7 +55,7 @@ class Semantic(Method[SemanticDescription, SemanticKnowledge]):
         self.backbone_name = None if callable(backbone) else os.fspath(backbone)
         self.backbone: Extractor = backbone if callable(backbone) else Dino(os.fspath(backbone), size)
         self.head = Head.fitted()
-        self.side = min(max(round(size / PATCH), _SIDES[0]), _SIDES[1])
+        self.side = min(max(round(size / DINO_PATCH), _SIDES[0]), _SIDES[1])
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"backbone": self.backbone_name}
