@@ -12,7 +12,7 @@ from PIL import Image
 import cosal_torch as ct
 from cosal_torch.bench.timing import measure
 from cosal_torch.io.images import read_image
-from cosal_torch.outputs.writing import save_png
+from cosal_torch.outputs.writing import save_picture
 from tables import print_table
 
 CPU = torch.device("cpu")
@@ -63,8 +63,8 @@ def _large_costs(paths, method):
     photo, thing = _as_jpeg(paths[0], LARGE), ct.fit(paths, method=method, device=CPU)
     cutout = thing.find([photo]).cutouts()[0]
     work = {
-        "decoding_and_png": lambda: (read_image(photo), save_png(io.BytesIO(), cutout)),
-        "cutout": lambda: save_png(io.BytesIO(), thing.find([photo]).cutouts()[0]),
+        "decoding_and_png": lambda: (read_image(photo), save_picture(io.BytesIO(), cutout, "png", None)),
+        "cutout": lambda: save_picture(io.BytesIO(), thing.find([photo]).cutouts()[0], "png", None),
     }
     return {f"12_MP_{name}": _milliseconds(function, 2) for name, function in work.items()}
 

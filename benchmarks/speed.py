@@ -117,7 +117,7 @@ def against_libraries(trial):
 
 
 def masks(trial):
-    batch, model = trial.pairs(PAIRS, SMALL[0]), ct.CoSaliency()
+    batch, model = trial.pairs(PAIRS, SMALL[0]), ct.CoSaliency("appearance")
     taken = trial.race({"maps": lambda: model(batch), "masks": lambda: model(batch).masks()}, 15)
     yield ratio_row("appearance with masks, per pair", taken["masks"] / PAIRS, "maps alone", taken["maps"] / PAIRS)
 
@@ -139,7 +139,7 @@ def large_photos(trial):
 
 def host_work(trial):
     """A job's CPU time, less that of what a GPU would do: the maps, masks and confidence at the working size."""
-    paths, model = trial.pair_files(TWELVE_MEGAPIXELS), ct.CoSaliency()
+    paths, model = trial.pair_files(TWELVE_MEGAPIXELS), ct.CoSaliency("appearance")
     working = torch.stack([read_shrunk(path, model.size)[0] for path in paths])[None]
     levels = (model(working).maps[0] * 255).byte().numpy()
 
@@ -152,10 +152,17 @@ def host_work(trial):
             enlarged = Image.fromarray(level).resize(TWELVE_MEGAPIXELS, Image.Resampling.BILINEAR)
             enlarged.save(trial.scratch / "map.png", compress_level=1, compress_type=zlib.Z_RLE)
 
-    job = partial(trial.shell, "run", paths[0].parent, "--save", "maps")
+    job = partial(trial.shell, "run", paths[0].parent, "--method", "appearance", "--save", "maps")
     taken = trial.race({"job": job, "model": lambda: model(working).confidence, "bare": bare}, clock=time.process_time)
-    work, yardstick = "host work for a 12 MP photo, --save maps", "a reduced decode, enlarge and PNG write"
+    work, yardstick = "appearance: host work for a 12 MP photo, --save maps", "a reduced decode, enlarge and PNG write"
     yield ratio_row(work, (taken["job"] - taken["model"]) / 2, yardstick, taken["bare"] / 2)
+
+
+def methods(trial):
+    images = trial.group(8, 500)
+    taken = trial.race({name: partial(ct.CoSaliency(name), images) for name in ("appearance", "lite", "semantic")}, 3)
+    for other in "appearance", "semantic":
+        yield ratio_row("lite's maps, per image", taken["lite"] / 8, other, taken[other] / 8)
 
 
 SEMANTIC_TIMER = """
@@ -337,7 +344,7 @@ def cold_start(trial):
 
 
 def main():
-    ratios = masks, large_photos, host_work, semantic, refining
+    ratios = masks, large_photos, host_work, methods, semantic, refining
     tables = against_libraries, *ratios, stages, group_sizes, features, folder_memory, cold_start
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,7 +14,7 @@ from support import EXAMPLES, gap, iou
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_loader_gives_what_the_function_does(device, start):
-    dataset = GroupFolder(EXAMPLES / "images", EXAMPLES / "masks")
+    dataset = GroupFolder(EXAMPLES / "images", EXAMPLES / "masks", size=128)
     workers = {"num_workers": 1, "multiprocessing_context": start, "persistent_workers": True, "pin_memory": True}
     loader = DataLoader(dataset, batch_sampler=GroupBatchSampler(dataset), collate_fn=collate, **workers)
     expected = [ct.cosaliency(group, "appearance", device=device) for group in dataset.groups]

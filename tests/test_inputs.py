@@ -79,7 +79,7 @@ def test_saved_forms_through_functions_and_datasets(forms):
     for sources in saved, [Image.open(path) for path in saved], encoded, map(io.BytesIO, encoded):
         result = ct.cosaliency(sources, "appearance")
         assert all(map(torch.equal, [*result.maps, *result.masks()], [*expected.maps, *expected.masks()]))
-    item = ct.data.GroupFolder(saved[0].parent)[0]
+    item = ct.data.GroupFolder(saved[0].parent, size=128)[0]
     assert torch.equal(item.images, expected.working.images)
     assert item.sizes == expected.sizes
 
@@ -112,7 +112,7 @@ def test_bytes_and_file_objects_go_wherever_a_path_does(tree, truths, tmp_path, 
 
     expected, masks = ct.cosaliency(paths, "appearance").cutouts(), [form(mask.read_bytes())] * 3
     ((batch, result),) = ct.data.predict(
-        ct.CoSaliency("appearance"), pickle.loads(pickle.dumps(ct.data.GroupList([images], [masks])))
+        ct.CoSaliency("appearance"), pickle.loads(pickle.dumps(ct.data.GroupList([images], [masks], size=128)))
     )
     assert all(map(torch.equal, result.cutouts(), expected))
     assert batch.masks.any()
@@ -196,8 +196,8 @@ def test_identical_images_show_their_object_and_not_noise(photos, truths, method
 
 def test_a_group_of_one_points_to_saliency(photos, tree, tmp_path, capsys):
     for call in (
-        ct.cosaliency,
-        ct.fit,
+        lambda images: ct.cosaliency(images, "appearance"),
+        lambda images: ct.fit(images, "appearance"),
         ct.reference.cosaliency,
         lambda _: ct.CoSaliency("appearance")(torch.rand(2, 1, 3, 8, 8)),
     ):

@@ -86,7 +86,7 @@ def test_a_summary_names_what_failed(small_tree, tmp_path):
         ({"val": 0.2}, "needs an export"),
         ({"export": "yolo", "val": 20}, "val must be a number from 0 to 0.9"),
         ({"workers": -1}, "workers must be"),
-        ({"sise": 64}, "its parameters are size"),
+        ({"sise": 64}, "its parameters are backbone, size"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(small_tree, tmp_path, keywords, cause):

@@ -33,6 +33,12 @@ def pairs(working):
     return working[[0, 1, 3, 4]].unflatten(0, (2, 2))
 
 
+@pytest.fixture
+def one_round(monkeypatch):
+    """Tracing is slow, and a second round of revision runs the same code as the first."""
+    monkeypatch.setattr("cosal_torch.models.cosegmenter.ROUNDS", 1)
+
+
 def test_finds_the_same_kind_of_object_in_another_colour_and_no_stranger(photos, truths, device):
     result = ct.cosaliency([photos[0], photos[1], photos[2][..., ::-1], photos[3]], device=device)
     assert result.working.method == "lite"
@@ -81,12 +87,14 @@ def test_is_built_and_run_under_another_default_dtype(model, pairs):
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.usefixtures("one_round")
 def test_compiles_without_graph_breaks(model, pairs):
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert gap(compiled(pairs[:1]).maps, model(pairs[:1]).maps) < ROUNDING
 
 
+@pytest.mark.usefixtures("one_round")
 def test_can_be_exported_saved_and_loaded(model, pairs):
     torch.export.save(torch.export.export(model, (pairs[:1],)), file := io.BytesIO())
     file.seek(0)

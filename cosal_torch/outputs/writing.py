@@ -45,7 +45,7 @@ def _painter(kind: str, style: CutoutStyle) -> Callable[[Pictures], Tensor]:
     return pictures.crop if kind == CROPS else pictures.thumbnail
 
 
-def _save(file: IO[bytes], levels: Tensor, file_format: str, profile: bytes | None, record: str = "") -> None:
+def save_picture(file: IO[bytes], levels: Tensor, file_format: str, profile: bytes | None, record: str = "") -> None:
     """(H, W) or (C, H, W) uint8. `profile` is that of any colours."""
     image = Image.fromarray(np.ascontiguousarray((levels.movedim(0, 2) if levels.ndim == 3 else levels).cpu().numpy()))
     profile = profile if levels.ndim == 3 and profile_mode(profile) == "RGB" else None
@@ -72,7 +72,7 @@ def save_copy(file: IO[bytes], path: str, original: Original, read: Callable[[],
     if _is_copied_as_it_is(path, original):
         file.write(without_metadata(original.read_bytes()))
     else:
-        _save(file, read().flattened(), _FORMATS[path[-4:]], original.profile)
+        save_picture(file, read().flattened(), _FORMATS[path[-4:]], original.profile)
 
 
 def due_kinds(folder: OutputFolder, entry: Entry, ledger: Ledger[ImageFacts]) -> dict[str, State]:
@@ -148,7 +148,7 @@ def write_image(
                 else:
                     paint = _painter(kind, folder.style)
                     profile = None if paint is pictures.thumbnail else drawn.original.profile
-                    _save(
+                    save_picture(
                         file, paint((by_kind or {}).get(kind, drawn)), _FORMATS[path[-4:]], profile, record_text(facts)
                     )
     return ledger.edited
