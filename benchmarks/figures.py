@@ -8,15 +8,15 @@ import cosal_torch as ct
 from cosal_torch.io.images import read_image
 
 ROOT = Path(__file__).parents[1]
-METHODS = ("paper", "appearance", "semantic")
+METHODS = ("paper", "appearance", "lite", "semantic")
 
 
 def main():
     images = [read_image(path) for path in sorted(ROOT.glob("examples/images/cup/*.jpg"))]
     results = {method: ct.cosaliency(images, method, "cpu") for method in METHODS}
     columns = {"input": images, **{method: result.maps for method, result in results.items()}}
-    columns["default cut-out"] = results["appearance"].cutouts()
-    figure = Figure(figsize=(11, 5.6), layout="constrained")
+    columns["cut-out by semantic"] = results["semantic"].cutouts()
+    figure = Figure(figsize=(12, 5.2), layout="constrained")
     for axes, (title, pictures) in zip(figure.subplots(len(images), len(columns)).T, columns.items()):
         axes[0].set_title(title)
         for axis, picture in zip(axes, pictures):

@@ -14,7 +14,7 @@ import cosal_torch as ct
 
 
 def main(images, out):
-    model = ct.CoSaliency().to("cuda" if torch.cuda.is_available() else "cpu")
+    model = ct.CoSaliency("semantic").to("cuda" if torch.cuda.is_available() else "cpu")
     dataset = ct.data.GroupFolder(images, size=model.size)
     sampler = ct.data.GroupBatchSampler(dataset, max_images=256)
     loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=ct.data.collate, num_workers=2)

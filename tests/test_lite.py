@@ -125,7 +125,7 @@ def test_the_backbone_gives_timms_features_and_loads_from_a_folder(working, tmp_
 
 
 def test_errors_name_the_ways_out(tmp_path):
-    with pytest.raises(OSError, match=r"--backbone FOLDER.*--method appearance"):
+    with pytest.raises(OSError, match=r"--set backbone=FOLDER.*--method appearance"):
         create_method("lite", backbone=tmp_path)
     with pytest.raises(TypeError, match="semantic takes an extractor"):
         create_method("lite", backbone=torch.nn.Identity())

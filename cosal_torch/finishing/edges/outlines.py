@@ -15,7 +15,7 @@ from cosal_torch.models.edge_refiner import STRIDE
 from cosal_torch.runtime.chunks import CACHED_ELEMENTS, in_cached_blocks
 from cosal_torch.runtime.precision import in_float32
 
-_STEEPNESS = 4.0  # a real decoder is right more often than the simulated one that is as sure
+_STEEPNESS = 3.0  # a real decoder is right more often than the simulated one that is as sure
 _SOFT_REACH = 8  # working pixels from the outline, beyond which alpha is certain
 
 
