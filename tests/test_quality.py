@@ -6,7 +6,9 @@
 import json
 
 import pytest
+from scipy.stats import spearmanr
 
+import cosal_torch as ct
 import scoring
 from labelled import load_named_groups
 from support import cosal
@@ -37,6 +39,16 @@ def test_icoseg(scores):
     maps = scores("icoseg", "maps", "run", "--method", "appearance")
     assert maps["max_f"] >= 0.838
     assert maps["adaptive_f"] >= 0.812
+
+
+def test_lites_confidence_follows_its_iou(labelled_data):
+    confidences, ious = [], []
+    for name in "imagepair", "pascal", "coco":
+        for group in list(load_named_groups(labelled_data, name).values())[::2]:
+            result = ct.cosaliency(scoring.images_of(group[:4]), device="cpu")
+            confidences += result.confidence.tolist()
+            ious += [scoring.iou(mask, one.mask) for mask, one in zip(result.masks(), group)]
+    assert spearmanr(confidences, ious).statistic >= 0.7
 
 
 @pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), ("sink", 0.72), ("book", 0.69)])

@@ -92,7 +92,7 @@ class Working:
         if not self.follows_edges or not len(shapes.masks):
             return shapes
         inputs, cost = (shapes.masks, shapes.guides, self._flat()[1]), pixel_cost(*shapes.masks.shape[1:])
-        masks, alpha = in_chunks(redraw_outlines, inputs, device, cost)
+        masks, alpha = in_chunks(partial(redraw_outlines, are_refined=self.refiner is not None), inputs, device, cost)
         return shapes._replace(masks=masks, alpha=alpha)
 
     @in_float32

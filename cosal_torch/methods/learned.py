@@ -21,6 +21,7 @@ from cosal_torch.runtime.chunks import pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
+_PRESENCE_BAR = 0.5  # in log odds: most training images hold their object, which makes the network lenient
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
 
 
@@ -69,7 +70,7 @@ class Learned(Method[Encoding, Memory]):
     def _findings(self, images: Encoding, guess: Guess) -> Findings:
         with network_precision(images.state.device):
             logits = self.network.draw(images, guess)
-        flat, presence = logits.flatten(1), guess.presence.sigmoid()
+        flat, presence = logits.flatten(1), (guess.presence - _PRESENCE_BAR).sigmoid()
         flat = lift_faint_objects(flat, torch.full_like(flat[:1], 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)
         maps = resize(flat.view_as(logits)[:, None], (self.size, self.size)).sigmoid()
         return Findings(dim_strangers(maps.flatten(1), presence).view_as(maps)[:, 0], presence)

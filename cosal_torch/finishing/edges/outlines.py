@@ -8,7 +8,7 @@ from cosal_torch import ops
 from cosal_torch.finishing.edges.mattes import OPAQUE
 from cosal_torch.finishing.edges.network import edge_refiner
 from cosal_torch.functional.image.colour import to_uint8
-from cosal_torch.functional.image.filters import resize
+from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.functional.masks.pieces import Pieces
 from cosal_torch.models.edge_refiner import STRIDE
@@ -16,6 +16,7 @@ from cosal_torch.runtime.chunks import CACHED_ELEMENTS, in_cached_blocks
 from cosal_torch.runtime.precision import in_float32
 
 _STEEPNESS = 3.0  # a real decoder is right more often than the simulated one that is as sure
+_REFINED_BLUR = 0.7  # working pixels
 _SOFT_REACH = 8  # working pixels from the outline, beyond which alpha is certain
 
 
@@ -35,17 +36,22 @@ def _outline_logits(images: Tensor, rough: Tensor) -> Tensor:
 outline_logits = ops.as_operator(_outline_logits, lambda images, rough: rough.new_empty(rough.shape))
 
 
-def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
+def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bool = False) -> tuple[Tensor, Tensor]:
     """(B, s, s) bool masks, their (B, 3, s, s) uint8 images and (B, S, S) maps -> new masks, and their uint8 alpha.
 
     Where a map is exactly 0 or 1, a frame or a prompt has made it certain, and that stands. No object appears.
+    A refiner's masks are better than the outline network's, so they are only softened for matting.
     """
     is_never, is_certain = (
         resize(flags[:, None].float(), masks.shape[1:])[:, 0] > 0.5 for flags in (maps <= 0, maps >= 1)
     )
-    maps = resize(maps[:, None], masks.shape[1:])[:, 0]
-    rough = (_STEEPNESS * maps.logit(1e-4)).sigmoid_().where((maps > 0.5) == masks, masks)
-    alpha = to_uint8(outline_logits(images, rough).sigmoid_()).clamp_(1, OPAQUE - 1)
+    if are_refined:
+        shares = masks.float().lerp(gaussian_blur(masks.float(), _REFINED_BLUR), 0.5)
+    else:
+        maps = resize(maps[:, None], masks.shape[1:])[:, 0]
+        rough = (_STEEPNESS * maps.logit(1e-4)).sigmoid_().where((maps > 0.5) == masks, masks)
+        shares = outline_logits(images, rough).sigmoid_()
+    alpha = to_uint8(shares).clamp_(1, OPAQUE - 1)
     alpha = alpha.masked_fill_(is_never, 0).masked_fill_(is_certain & masks, OPAQUE)
 
     pieces = Pieces.of(redrawn := alpha > OPAQUE // 2)
