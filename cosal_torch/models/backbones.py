@@ -39,8 +39,8 @@ def _load(name: str, method: str, **options: Any) -> Any:
         raise OSError(
             f"could not load the backbone {name!r}. It must be in timm's format, like {BACKBONES[method]}, and its "
             "first use needs to reach huggingface.co. Offline, either download its config.json and model.safetensors "
-            "elsewhere and pass their folder as the backbone (--set backbone=FOLDER), or use --method appearance, which "
-            f"needs no download. The cause: {error}"
+            "elsewhere and pass their folder as the backbone (--set backbone=FOLDER), or use --method appearance, "
+            f"which needs no download. The cause: {error}"
         ) from error
 
 
