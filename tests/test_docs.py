@@ -4,11 +4,14 @@ import re
 import runpy
 import shlex
 import sys
+from functools import cache
 
 import pytest
 from PIL import Image
 
+from cosal_torch import methods
 from cosal_torch.io.labels import read_mask
+from cosal_torch.methods.semantic import Semantic
 from support import EXAMPLES, ROOT, cosal_as_typed, iou
 
 PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,11 +33,20 @@ def _in_a_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def _with_a_small_semantic(monkeypatch):
+    """For blocks that only have to run."""
+    monkeypatch.setitem(Semantic.__init__.__kwdefaults__, "size", 160)
+    monkeypatch.setattr(methods, "_kept_method", cache(methods._kept_method.__wrapped__))
+
+
+@pytest.mark.usefixtures("_with_a_small_semantic")
 @pages_with("python")
 def test_python_blocks_run(page):
     exec("\n".join(blocks(page, "python")), {})
 
 
+@pytest.mark.usefixtures("_with_a_small_semantic")
 @pages_with("sh")
 def test_cosal_commands_succeed(page):
     commands = re.findall(r"\bcosal (.*)", "".join(blocks(page, "sh")))

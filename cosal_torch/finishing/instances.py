@@ -59,7 +59,7 @@ def find_instances(mask: Tensor, saliency: Tensor, presence: float, instance_ids
     """
     runs = Runs.of((mask if instance_ids is None else _instance_ids_at_full_size(instance_ids, mask))[None])
     names = runs.values if instance_ids is not None else (runs.first_runs(across_corners=True) + 1) * runs.values
-    numbers = np.unique(np.append(names, 0), return_inverse=True)[1][:-1]
+    numbers = np.unique(np.pad(names, (0, 1)), return_inverse=True)[1][:-1]
 
     y, x = np.divmod(runs.starts + runs.lengths // 2, mask.shape[1])
     levels = saliency.cpu().numpy()[y * len(saliency) // mask.shape[0], x * len(saliency) // mask.shape[1]]
