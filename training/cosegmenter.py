@@ -1,7 +1,7 @@
-"""Train the network of `lite`: python -m training.cosegmenter lite DATA"""
+"""Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.stack import Stack
 from cosal_torch.methods.support import SupportSet
-from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, Dino, MobileNet
+from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, BackboneFeatures, Dino, MobileNet
 from cosal_torch.models.candidates import Ranking
 from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
 from cosal_torch.models.layers import CueReader, to_tokens, unit
@@ -26,7 +26,7 @@ from training.losses import correlation_loss, mask_loss, soft_iou, weighted_mean
 from training.prompting import prompt
 from training.scenes import Role, render
 
-SIZES = {"lite": 256}
+SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
 _LEAST_PRESENT = 5e-4  # of the image
@@ -43,14 +43,24 @@ def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups
     return 3 * F.binary_cross_entropy_with_logits(ranking.fits, fits) + 0.3 * weighted_mean(preference, merits.amax(1))
 
 
+def _dino_features(dino: Dino, images: Tensor) -> BackboneFeatures:
+    planes, attention = dino(images)
+    return BackboneFeatures([planes], attention, True)
+
+
 class Losses:
     def __init__(self, corpus: Corpus, name: str, backbones: dict[str, str], distils: bool) -> None:
         self.corpus, self.size, device = corpus, SIZES[name], corpus.photos.device
         self.teacher: Dino | None = None
-        self.backbone = MobileNet(backbones[name], self.size).to(device)
-        if distils:
-            teacher = Dino(backbones["semantic"], self.size // MOBILE_PATCH * DINO_PATCH)
-            self.teacher = teacher.to(device, network_dtype(device))
+        self.backbone: Callable[[Tensor], BackboneFeatures]
+        if name == "semantic":
+            dino = Dino(backbones[name], self.size).to(device, network_dtype(device))
+            self.backbone = partial(_dino_features, dino)
+        else:
+            self.backbone = MobileNet(backbones[name], self.size).to(device)
+            if distils:
+                teacher = Dino(backbones["semantic"], self.size // MOBILE_PATCH * DINO_PATCH)
+                self.teacher = teacher.to(device, network_dtype(device))
 
     def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
         device = self.corpus.photos.device
