@@ -18,6 +18,11 @@ _LEAST_PHOTOS, _MOST_WEIGHT = 4, 60
 _CUTOUT_AREA, _SOLID = 0.04, 0.78
 _MOST_TRIES = 1000
 _KINDRED = 400_000  # WordNet numbers animals in the order of their taxonomy
+_KINDRED_OBJECTS = (
+    {"bear", "bird", "cow", "dog", "elephant", "giraffe", "horse", "zebra"},
+    {"airplane", "bus", "car", "truck"},
+    {"apple", "carrot", "hot-dog", "orange", "sandwich"},
+)
 _FAMILIES: dict[str, Container[int]] = {
     "bird": range(1_503_000, 1_623_000),
     "frog": range(1_639_000, 1_645_000),
@@ -93,6 +98,11 @@ class Catalogue:
             for kind, least in [("salient", _CUTOUT_AREA), ("objects", 0.02), ("regions", 0.02), ("shape", 0.0)]
         }
         self.stuff = [one for one in self.cutouts["regions"] if one.things[0].area > 0.12 and one.fill > _SOLID]
+        self.kindred_objects = {
+            label: [one for one in self.cutouts["objects"] if one.label in kindred and one.label != label]
+            for kindred in _KINDRED_OBJECTS
+            for label in kindred
+        }
         synsets = {label: number for label in self.classes["salient"] if (number := _synset(label))}
         self.families = {label: [one for one in synsets if are_one_family(label, one)] for label in synsets}
         self.kindred = {
@@ -201,7 +211,7 @@ class Composer:
             own, other = cells[:: self.pick([1, -1])]
             return [self.photo(others[0], Role.DISTRACTOR, place=other), self.photo(cutout, place=own)]
         distractors = [self.scattered(one, Role.DISTRACTOR, self.between(0.2, 0.5)) for one in others[1:]]
-        if way < 0.5:
+        if way < 0.55:
             return [self.photo(cutout), self.scattered(others[0], Role.DISTRACTOR, self.between(0.25, 0.5))]
         target = self.scattered(cutout, Role.TARGET, self.between(0.18, 0.6))
         return [self.photo(others[0], Role.DISTRACTOR), *distractors[: self.pick([0, 1, 2])], target]

@@ -30,9 +30,9 @@ SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
 _LEAST_PRESENT = 5e-4  # of the image
-_STRANGER_WEIGHT = 1.0
+_STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
-_TAUGHT_SHARE, _TAUGHT_TOGETHER, _TEACHING_WEIGHT = 0.4, 4, 40.0
+_TAUGHT_SHARE, _TAUGHT_TOGETHER, _TEACHING_WEIGHT = 0.5, 4, 60.0
 
 
 def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups) -> Tensor:
@@ -87,7 +87,8 @@ class Losses:
         first_weights = is_present * (is_salient | is_shown) * torch.where(kinds == Mark.MASK, 0.2, 1)
         fine_truth, fine_known = shares(fine.shape[1], *labels)
         losses = {
-            "salience": 0.7 * mask_loss(encoding.salience, first_truth, known, first_weights),
+            "salience": 0.6 * mask_loss(encoding.salience, first_truth, known, first_weights)
+            + 0.2 * mask_loss(encoding.halfway_salience, first_truth, known, first_weights),
             "ranking": _ranking_loss(ranking, truth, known, groups),
             "fine": 1.5 * mask_loss(fine.flatten(1), fine_truth, fine_known, is_sought),
         }
@@ -98,7 +99,7 @@ class Losses:
                 rounds.append(weight * mask_loss(logits, truth, known, is_present.float()))
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
-        losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": torch.stack(presence).mean()}
+        losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": 1.5 * torch.stack(presence).mean()}
         return losses | (
             {} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding)
         )

@@ -22,7 +22,7 @@ RECIPE = Recipe(steps=5000, batch=8, rate=4e-3, out=WEIGHTS_FILE)
 _TILE = 64
 _BAND_SIGMA, _BAND_WEIGHT = 2.0, 3.0  # pixels near the true outline count for more
 _REAL_WEIGHT = 0.6  # in matting, since drawn labels are a pixel or so off
-_COLOUR_WEIGHT = 4.0
+_COLOUR_WEIGHT = 10.0
 
 
 def _choose(photos: int, count: int, random: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ from training.composing import PERSON, Catalogue, Composer, Cutout, are_one_fami
 from training.corpus import UNSORTED
 from training.scenes import WHOLE, Layer, Layers, Role, Scene, by_depth, tint, warp
 
+_SMALLEST = 0.07  # of the side
 _GROUP_LENGTHS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6, 6, 6, 8, 8, 8, 12, 12)
 
 
@@ -34,6 +35,8 @@ class Episode(NamedTuple):
     """Makes a scene like the others, without the object. By default, any other class's photo will do."""
     is_whole: bool = True
     """Whether a click on it would mean all of it, and no more."""
+    has_twin: bool = False
+    """Whether only a mask or a negative click can tell it from something else."""
 
 
 def salient_class(make: Composer, count: int) -> Episode:
@@ -49,7 +52,7 @@ def salient_class(make: Composer, count: int) -> Episode:
         cutout = make.other_than(label) if is_too_close else make.members("salient", other, 1)[0]
         return [make.photo(cutout, Role.DISTRACTOR)]
 
-    if count == 1 or make.chance(0.45):
+    if count == 1 or make.chance(0.35):
         return Episode([[make.photo(one)] for one in members], label, 0.25, True, kindred)
     clutter = make.random.uniform(0.3, 1)
     scenes = [
@@ -76,7 +79,8 @@ def class_in_clutter(make: Composer, count: int) -> Episode:
             layer.roles[[thing.number for thing in one.source.of_class(PERSON)]] = Role.IGNORED
 
     def stranger() -> Scene:
-        return [make.photo(make.other_than(label, make.catalogue.cutouts["objects"]), Role.DISTRACTOR, 0.5)]
+        kindred = make.catalogue.kindred_objects.get(label) if make.chance(0.6) else None
+        return [make.photo(make.other_than(label, kindred or make.catalogue.cutouts["objects"]), Role.DISTRACTOR, 0.5)]
 
     return Episode(scenes, label, is_prompted, stranger=stranger)
 
@@ -108,7 +112,7 @@ def one_scene(make: Composer, count: int) -> Episode:
 
 def shared_scenery(make: Composer, count: int) -> Episode:
     """The background recurs too. If the camera stands still, so does everything but the object."""
-    cutout, is_still = make.any_cutout(), make.chance(0.5)
+    cutout, is_still = make.any_cutout(), make.chance(0.6)
     is_class = not is_still and cutout.label in make.catalogue.classes["salient"]
     members = make.members("salient", cutout.label, count) if is_class else [cutout] * count
     size, back = (
@@ -120,7 +124,12 @@ def shared_scenery(make: Composer, count: int) -> Episode:
             make.scattered(make.any_cutout(), Role.DISTRACTOR, make.between(0.15, 0.45))
             for _ in range(make.pick([0, 1, 2]))
         ]
-    centre = make.random.uniform(0.3, 0.7, 2) if is_still and make.chance(0.6) else None
+    centre = make.random.uniform(0.3, 0.7, 2) if is_still and make.chance(0.7) else None
+    if centre is not None and make.chance(0.6):  # what it stands on, or against
+        stand = make.pick(make.catalogue.cutouts[make.pick(["shape", "shape", "salient"])])
+        middle = centre + size * make.random.normal([0, 0.3], 0.15)
+        halves = size * np.array([make.between(0.5, 0.9), make.between(0.2, 0.6)])
+        back.append(make.pasted(stand, Role.DISTRACTOR, (*(middle - halves), *(middle + halves))))
     scenes = []
     for one in members:
         view = warp(WHOLE if is_still else make.window((0.5,) * 4, 0.5), mirrored=not is_still and make.chance(0.5))
@@ -133,8 +142,8 @@ def one_object(make: Composer, count: int) -> Episode:
     """The very same thing in other places: turned, repeated, behind posts, or beside a twin or a constant companion."""
     cutout, size = make.any_cutout(), make.between(0.12, 0.7)
     is_plain, turn, has_posts = make.chance(0.3), math.pi * make.chance(0.25), make.chance(0.15)
-    most_copies, backdrop = make.pick([1, 1, 1, 2, 4]), make.backdrop()
-    companion = make.pick([None, None, "twin", "other"]) if count > 1 else None
+    most_copies, least_zoom, backdrop = make.pick([1, 1, 1, 2, 4]), make.pick([1, 1, 0.5, 0.25]), make.backdrop()
+    companion = make.pick([None, None, None, "twin", "twin", "other"]) if count > 1 else None
     twin_colours = tint(make.random.uniform(1.2, 5), make.between(1, 2), gain=np.exp(make.random.normal(0, 0.35, 3)))
     other, size = make.any_cutout(), min(size, 0.38) if companion or most_copies > 1 else size
 
@@ -142,16 +151,18 @@ def one_object(make: Composer, count: int) -> Episode:
         layers = [backdrop if is_plain else make.scenery(cutout.label)]
         if companion == "twin":
             layers.append(make.scattered(cutout, Role.DISTRACTOR, size).tinted(twin_colours))
-        elif companion or not has_target or (count > 1 and make.chance(0.4)):
+        elif companion or (not has_target and is_plain) or (count > 1 and make.chance(0.45)):
             layers.append(make.scattered(other if companion else make.any_cutout(), Role.DISTRACTOR, size))
         for _ in range(make.random.integers(1, most_copies + 1) * has_target):
-            layers.append(make.scattered(cutout, Role.TARGET, size, turn * make.random.uniform(-1, 1)))
+            own_size = max(_SMALLEST, size * make.between(least_zoom, 1))
+            layers.append(make.scattered(cutout, Role.TARGET, own_size, turn * make.random.uniform(-1, 1)))
         return layers + [make.posts()] * (has_posts and make.chance(0.7))
 
     if count == 1:
         is_plain, size = True, max(size, 0.3)
+    scenes = [scene() for _ in range(count)]
     return Episode(
-        [scene() for _ in range(count)], cutout.label, 1 if companion else 0.4, stranger=lambda: scene(False)
+        scenes, cutout.label, 1 if companion else 0.45, stranger=lambda: scene(False), has_twin=companion == "twin"
     )
 
 
@@ -209,8 +220,10 @@ def nothing_shared(make: Composer, count: int) -> Episode:
         cutout = make.pick(make.catalogue.salient)
         if not any(are_one_family(cutout.label, other.label) for other in cutouts):
             cutouts.append(cutout)
-    if way < 0.4:
+    if way < 0.35:
         scenes = [[backdrop, make.scattered(one, Role.DISTRACTOR, 0.6)] for one in cutouts]
+    elif way < 0.45:
+        scenes = [[make.scenery(one.label), make.scattered(one, Role.DISTRACTOR, 0.5)] for one in cutouts]
     else:
         scenes = [[make.photo(one, Role.DISTRACTOR)] for one in cutouts]
     return Episode(scenes, UNSORTED, 0)
@@ -218,15 +231,15 @@ def nothing_shared(make: Composer, count: int) -> Episode:
 
 Kinds = dict[Callable[[Composer, int], Episode], float]
 KINDS: Kinds = {
-    salient_class: 26,
-    class_in_clutter: 27,
-    class_of_regions: 6,
-    one_scene: 11,
+    salient_class: 24,
+    class_in_clutter: 26,
+    class_of_regions: 7,
+    one_scene: 10,
     shared_scenery: 6,
-    one_object: 11,
-    part_of_object: 4,
-    drawn_things: 4,
-    nothing_shared: 5,
+    one_object: 13,
+    part_of_object: 3,
+    drawn_things: 3,
+    nothing_shared: 8,
 }
 _OF_ONE_PHOTO: Kinds = {one_scene: 70, one_object: 22, nothing_shared: 8}
 
@@ -249,7 +262,8 @@ def _prompts(make: Composer, episode: Episode, strangers: int) -> list[tuple[Mar
         kinds = [Mark.MASK] * 9 + [Mark.BOX] * 6 + [Mark.TWO_BOXES] + [Mark.CLICK] * (5 if episode.is_whole else 1)
         for place in range(min(make.pick([1, 1, 1, 1, 1, 1, 2, 3]), max(1, count - strangers - 1))):
             mark = make.pick(kinds)
-            prompts[place] = mark, mark != Mark.MASK and make.chance(0.45 if mark == Mark.CLICK else 0.15)
+            negative_chance = 1 if episode.has_twin else 0.45 if mark == Mark.CLICK else 0.15
+            prompts[place] = mark, mark != Mark.MASK and make.chance(negative_chance)
     if count > 2 and make.chance(0.06) and prompts[count - strangers - 1][0] == Mark.NONE:
         prompts[count - strangers - 1] = Mark.NONE, True
     if strangers > 1 and make.chance(0.3):
@@ -278,7 +292,7 @@ def draw_batch(
     for index in random.choice(len(kinds), max(1, images // length), p=shares / shares.sum()):
         episode, strangers = list(kinds)[index](make, length), 0
         is_prompted = make.chance(episode.prompt_chance)
-        if length > 2 - is_prompted and make.chance(0.35):
+        if length > 2 - is_prompted and make.chance(0.5 if is_prompted else 0.35):
             strangers = math.ceil(random.random() * math.floor(length * (0.75 if is_prompted else 0.42)))
         others = [
             episode.stranger()

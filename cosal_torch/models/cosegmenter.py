@@ -115,7 +115,9 @@ class CoSegmenter(nn.Module):
         cues = image_cues(patches, features.attention.flatten(1)) | {"objectness": objectness}
         alone = self.salience_decoder(cues if hints is None else cues | {"hints": hints.cues}, patches)
         bins, layout = colour_bins(lab).view_as(lab[:, 0]), to_tokens(F.avg_pool2d(lab, SUBCELLS * DETAIL_SCALE))
-        return Encoding(patches, alone.state, alone.logits, alone.certainty, detail, bins, layout, hints)
+        return Encoding(
+            patches, alone.state, alone.logits, alone.halfway_logits, alone.certainty, detail, bins, layout, hints
+        )
 
     def learn(
         self,

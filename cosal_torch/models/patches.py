@@ -146,6 +146,7 @@ class Encoding(NamedTuple):
     """(T, P, width)."""
     salience: Tensor
     """(T, P) log odds of the object that is marked, or else of the image's main object."""
+    halfway_salience: Tensor
     certainty: Tensor
     """(T, P): how much a prompt's classifier should heed each patch."""
     detail: Tensor
