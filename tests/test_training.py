@@ -88,9 +88,7 @@ def test_the_command_trains_all_of_lite(data, tmp_path, monkeypatch):
     )
     load_network(partial(CoSegmenter, "lite"), tmp_path / "out")
     moments = torch.load(tmp_path / "run")["states"][1]["state"].values()
-    # The single-image decoder's halfway guess has no loss, and stays the projection that it starts as.
-    trained = [name for name, _ in CoSegmenter("lite").named_parameters() if "salience_decoder.halfway" not in name]
-    assert len(moments) == len(trained)
+    assert len(moments) == len(list(CoSegmenter("lite").parameters()))
     assert all(one["exp_avg"].isfinite().all() and one["exp_avg"].any() for one in moments)
 
 
