@@ -20,7 +20,6 @@ from training.composing import Catalogue
 from training.corpus import Corpus
 from training.episodes import KINDS, Mark, draw_batch
 from training.loop import Recipe, train
-from training.losses import correlation_loss
 from training.prompting import prompt
 from training.scenes import Role, render
 
@@ -108,9 +107,3 @@ def test_a_run_that_is_resumed_gives_the_same_weights(tmp_path, monkeypatch):
     assert len(seen) == 6
     run(losses_of, resumed._replace(out=tmp_path / "whole", checkpoint=None))
     torch.testing.assert_close(*(safetensors.torch.load_file(tmp_path / name) for name in ("resumed", "whole")))
-
-
-def test_the_correlation_loss_is_the_gap_between_the_cosines():
-    student, teacher = (nn.functional.normalize(torch.randn(2, 30, depth), dim=2) for depth in (8, 20))
-    expected = (student @ student.mT - teacher @ teacher.mT).square().mean()
-    torch.testing.assert_close(correlation_loss(student, teacher), expected)

@@ -8,10 +8,11 @@ from typing import Any
 
 from PIL import Image
 
+from training.corpus import masked_photos
+
 _SIDES = {"duts": 224, "coco-single": 288, "coco-boxes": 288}
 _MASK_SIDE = 192
 _QUALITY = 43
-_MOST_OF_A_CLASS, _MOST_UNSORTED = 50, 600
 
 
 def _write(image: Image.Image, path: Path, **options: Any) -> None:
@@ -34,9 +35,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     data, out = vars(parser.parse_args()).values()
-    photos = sorted(data.glob("coco-boxes/images/*"))
-    for folder in sorted([*data.glob("duts/images/*"), *data.glob("coco-single/images/*")]):
-        photos += sorted(folder.iterdir())[-(_MOST_UNSORTED if folder.name == "unsorted" else _MOST_OF_A_CLASS) :]
+    photos = [*data.glob("coco-boxes/images/*"), *masked_photos(data / "duts"), *masked_photos(data / "coco-single")]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda photo: _copy(photo, data, out), photos))
     shutil.copy(data / "coco-boxes/boxes.json", out / "coco-boxes")

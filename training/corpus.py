@@ -18,6 +18,7 @@ from training.outlines import name_classes, outline_photos
 
 PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
 UNSORTED = "unsorted"
+_MOST_OF_A_CLASS, _MOST_UNSORTED = 50, 600
 _LEAST_PIECE = 0.03  # of a salient mask
 
 
@@ -49,9 +50,15 @@ class _Source(NamedTuple):
     """For each plane of the labels, its kind, and the class of each number or else of all that is white."""
 
 
+def masked_photos(folder: Path) -> Iterator[Path]:
+    """A few classes have most of the photos, and would only add to the size."""
+    for of_class in sorted(folder.glob("images/*")):
+        yield from sorted(of_class.iterdir())[-(_MOST_UNSORTED if of_class.name == UNSORTED else _MOST_OF_A_CLASS) :]
+
+
 def _sources(data: Path) -> Iterator[_Source]:
     for name, kind in ("duts", "salient"), ("coco-single", "objects"):
-        for photo in sorted((data / name).glob("images/*/*")):
+        for photo in masked_photos(data / name):
             label = photo.parent.name
             yield _Source(photo, data / name / "masks" / label / f"{photo.stem}.png", [(kind, label)])
     classes = json.loads((data / "coco-boxes/classes.json").read_text())

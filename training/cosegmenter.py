@@ -1,7 +1,7 @@
 """Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
 
 import argparse
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -12,19 +12,19 @@ from torch import Tensor
 from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.stack import Stack
 from cosal_torch.methods.support import SupportSet
-from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, BackboneFeatures, Dino, MobileNet
+from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, MobileNet
 from cosal_torch.models.candidates import Ranking
 from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
-from cosal_torch.models.layers import CueReader, to_tokens, unit
+from cosal_torch.models.layers import CueReader
 from cosal_torch.registry import BACKBONES
-from cosal_torch.runtime.precision import network_dtype
 from training.composing import Catalogue
 from training.corpus import Corpus
 from training.episodes import Batch, Mark, draw_batch
 from training.loop import Recipe, mixed_precision, train
-from training.losses import correlation_loss, mask_loss, soft_iou, weighted_mean
+from training.losses import mask_loss, soft_iou, weighted_mean
 from training.prompting import prompt
 from training.scenes import Role, render
+from training.teacher import KEPT_SIDE, Teacher
 
 SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
@@ -32,7 +32,8 @@ RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)
 _LEAST_PRESENT = 5e-4  # of the image
 _STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
-_TAUGHT_SHARE, _TAUGHT_TOGETHER, _TEACHING_WEIGHT = 0.5, 4, 60.0
+_TEACHING_WEIGHT = 6.0
+_ROUNDS = 1  # of revision. More would train the same decoder on much the same input
 
 
 def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups) -> Tensor:
@@ -43,24 +44,11 @@ def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups
     return 3 * F.binary_cross_entropy_with_logits(ranking.fits, fits) + 0.3 * weighted_mean(preference, merits.amax(1))
 
 
-def _dino_features(dino: Dino, images: Tensor) -> BackboneFeatures:
-    planes, attention = dino(images)
-    return BackboneFeatures([planes], attention, True)
-
-
 class Losses:
-    def __init__(self, corpus: Corpus, name: str, backbones: dict[str, str], distils: bool) -> None:
-        self.corpus, self.size, device = corpus, SIZES[name], corpus.photos.device
-        self.teacher: Dino | None = None
-        self.backbone: Callable[[Tensor], BackboneFeatures]
-        if name == "semantic":
-            dino = Dino(backbones[name], self.size).to(device, network_dtype(device))
-            self.backbone = partial(_dino_features, dino)
-        else:
-            self.backbone = MobileNet(backbones[name], self.size).to(device)
-            if distils:
-                teacher = Dino(backbones["semantic"], self.size // MOBILE_PATCH * DINO_PATCH)
-                self.teacher = teacher.to(device, network_dtype(device))
+    """`lite` runs its own backbone, and has the teacher only to imitate. `semantic` is given the teacher's features."""
+
+    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet | None, teacher: Teacher, distils: bool) -> None:
+        self.corpus, self.size, self.backbone, self.teacher, self.distils = corpus, size, backbone, teacher, distils
 
     def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
         device = self.corpus.photos.device
@@ -70,10 +58,10 @@ class Losses:
             marks, marked = prompt(roles[:, ::2, ::2], instances[:, ::2, ::2], kinds, has_negative)
             groups, stack = Groups.of([batch.length] * (len(images) // batch.length), images), Stack.of(images, device)
             support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
-            features = self.backbone(images / 255)
+            features = self.backbone(images / 255) if self.backbone else self.teacher.features(images, batch.layers)
         with mixed_precision(device):
             encoding = network.encode(images, features, marks)
-            _, ranking, guesses = network.learn(encoding, groups, support)
+            _, ranking, guesses = network.learn(encoding, groups, support, rounds=_ROUNDS)
             fine = network.draw(encoding, guesses[-1])
 
         def shares(side: int, *masks: Tensor) -> list[Tensor]:
@@ -100,16 +88,11 @@ class Losses:
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
         losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": 1.5 * torch.stack(presence).mean()}
-        return losses | (
-            {} if self.teacher is None else self._distillation(self.teacher, images, encoding.patches.embedding)
-        )
-
-    def _distillation(self, teacher: Dino, images: Tensor, embedding: Tensor) -> dict[str, Tensor]:
-        count = max(1, round(_TAUGHT_SHARE * len(images) / _TAUGHT_TOGETHER)) * _TAUGHT_TOGETHER
-        with torch.no_grad():
-            taught = unit(to_tokens(teacher(images[:count] / 255)[0]))
-        both = (one.unflatten(0, (-1, _TAUGHT_TOGETHER)).flatten(1, 2) for one in (embedding[:count], taught))
-        return {"distillation": _TEACHING_WEIGHT * correlation_loss(*both)}
+        if self.distils:
+            embedding = encoding.patches.embedding
+            taught = self.teacher.embedding(images, batch.layers, embedding.shape[2])
+            losses["distillation"] = _TEACHING_WEIGHT * (1 - (embedding * taught).sum(2).mean())
+        return losses
 
 
 def _network(name: str, without: Collection[str]) -> CoSegmenter:
@@ -128,14 +111,22 @@ def main(arguments: list[str] | None = None) -> None:
     for name, default in BACKBONES.items():
         parser.add_argument(f"--{name}-backbone", default=default, help="its name, or a folder")
     parser.add_argument("--boxed-photos", type=int, help="how many to outline, which takes a CPU seconds for each")
+    parser.add_argument("--keep-features", action="store_true", help="run DINOv2 once a photo, as a CPU must")
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
     RECIPES["lite"].add_options(parser)
     options = parser.parse_args(arguments)
     recipe = RECIPES[options.method].with_options(options)
     corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos)
-    backbones = {name: getattr(options, f"{name}_backbone") for name in BACKBONES}
-    losses = Losses(corpus, options.method, backbones, "distillation" not in options.without)
+    if options.method == "lite":
+        size, backbone = SIZES["lite"], MobileNet(options.lite_backbone, SIZES["lite"]).to(recipe.device)
+        side = size // MOBILE_PATCH
+    else:
+        side = KEPT_SIDE if options.keep_features else SIZES["semantic"] // DINO_PATCH
+        size, backbone = side * DINO_PATCH, None
+    kept_in = options.data / "corpus/features.npy" if options.keep_features else None
+    teacher = Teacher(corpus, options.semantic_backbone, side, kept_in)
+    losses = Losses(corpus, size, backbone, teacher, backbone is not None and "distillation" not in options.without)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch)
     train(partial(_network, options.method, options.without), draw, losses, recipe)
 

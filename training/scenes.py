@@ -16,6 +16,8 @@ from training.corpus import Annotation, Corpus, Thing
 type Box = Sequence[float] | np.ndarray
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 _NUMBERS = 256
+_ALPHA_SAMPLES = 4  # along the side of a patch
+_FOREGROUND_POWER = 0.7  # a patch that is half object looks mostly like the object to a backbone
 _LUMA = np.array([0.299, 0.587, 0.114])
 _ROUND_GREY = np.cross(np.eye(3), np.ones(3) / 3**0.5)
 
@@ -121,31 +123,53 @@ def _with_camera_faults(images: Tensor) -> Tensor:
     return images.lerp(softened, 0.5 - 2 * sharpening).addcmul_(torch.randn_like(images), 0.025 * noise**3)
 
 
+class _Sampler:
+    """The layers at one depth, on a device, and where an image of `side` samples their sources."""
+
+    def __init__(self, stack: Layers, depth: int, corpus: Corpus, side: int) -> None:
+        device = corpus.photos.device
+        self.rows, self.photos, labels, warps, self._roles, self.colours = (
+            torch.from_numpy(field).to(device, non_blocking=True) for field in stack
+        )
+        steps = (2 * torch.arange(side, device=device) + 1) / side - 1
+        across = warps[:, None, None, :, 0] * steps[:, None] + warps[:, None, None, :, 2]
+        self._grid = across + warps[:, None, None, :, 1] * steps[:, None, None]
+        self.labels, self._is_backmost = corpus.labels[labels, None], depth == 0
+
+    def sampled(self, planes: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
+        padding = "reflection" if self._is_backmost else padding
+        return F.grid_sample(planes.float(), self._grid, mode, padding, align_corners=False)
+
+    def roles_at(self, numbers: Tensor) -> Tensor:
+        return self._roles.gather(1, numbers.flatten(1).long()).view(numbers.shape)
+
+    def alpha(self) -> Tensor:
+        return self.sampled(self.roles_at(self.labels) != Role.HIDDEN)
+
+
 def render(stacks: Sequence[Layers], corpus: Corpus, side: int) -> Rendered:
     device, count = corpus.photos.device, len(stacks[0].images)
     images = torch.zeros(count, 3, side, side, device=device)
     roles, instances = torch.zeros(2, count, side, side, dtype=torch.int16, device=device)
-    steps = (2 * torch.arange(side, device=device) + 1) / side - 1
     for depth, stack in enumerate(stacks):
-        rows, photos, labels, warps, role_of, colours = (
-            torch.from_numpy(field).to(device, non_blocking=True) for field in stack
-        )
-        grid = warps[:, None, None, :, 0] * steps[:, None] + warps[:, None, None, :, 2]
-        grid = grid + warps[:, None, None, :, 1] * steps[:, None, None]
-        padding, source = "zeros" if depth else "reflection", corpus.labels[labels, None]
-
-        def sampled(planes: Tensor, mode: str, grid: Tensor = grid, padding: str = padding) -> Tensor:
-            return F.grid_sample(planes.float(), grid, mode, padding, align_corners=False)
-
-        def roles_at(numbers: Tensor, role_of: Tensor = role_of) -> Tensor:
-            return role_of.gather(1, numbers.flatten(1).long()).view(numbers.shape)
-
-        pixels = sampled(corpus.photos[photos].permute(0, 3, 1, 2), "bilinear").flatten(2)
+        layers = _Sampler(stack, depth, corpus, side)
+        rows, colours, alpha = layers.rows, layers.colours, layers.alpha()
+        pixels = layers.sampled(corpus.photos[layers.photos].permute(0, 3, 1, 2)).flatten(2)
         pixels = torch.baddbmm(colours[..., 3:], colours[..., :3] / 255, pixels).unflatten(2, (side, side))
-        alpha = sampled(roles_at(source) != Role.HIDDEN, "bilinear")
-        numbers = sampled(source, "nearest")[:, 0].short()
-        is_shown = (alpha[:, 0] > 0.5) & ((role := roles_at(numbers)) != Role.HIDDEN)
+        numbers = layers.sampled(layers.labels, "nearest")[:, 0].short()
+        is_shown = (alpha[:, 0] > 0.5) & ((role := layers.roles_at(numbers)) != Role.HIDDEN)
         images[rows] = images[rows].lerp(pixels, alpha)
         roles[rows] = torch.where(is_shown, role, roles[rows])
         instances[rows] = torch.where(is_shown, numbers + depth * _NUMBERS, instances[rows])
     return Rendered(_with_camera_faults(images).mul_(255).add_(0.5).clamp_(0, 255).to(torch.uint8), roles, instances)
+
+
+def render_planes(stacks: Sequence[Layers], corpus: Corpus, planes: Tensor, side: int) -> Tensor:
+    """The same scenes, made of each photo's (g, g, C) `planes` in place of its pixels -> (T, C, side, side)."""
+    rendered = torch.zeros(len(stacks[0].images), planes.shape[3], side, side, device=planes.device)
+    for depth, stack in enumerate(stacks):
+        layers = _Sampler(stack, depth, corpus, side)
+        alpha = F.avg_pool2d(_Sampler(stack, depth, corpus, _ALPHA_SAMPLES * side).alpha(), _ALPHA_SAMPLES)
+        own = layers.sampled(planes[layers.photos].permute(0, 3, 1, 2), padding="border")
+        rendered[layers.rows] = rendered[layers.rows].lerp(own, alpha.pow(_FOREGROUND_POWER))
+    return rendered

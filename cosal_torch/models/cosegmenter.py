@@ -56,7 +56,7 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "lite": Architecture(MobileAdapter, width=48, parts=16, candidates=32),
-    "semantic": Architecture(DinoAdapter, width=64, parts=32, candidates=64),
+    "semantic": Architecture(DinoAdapter, width=48, parts=32, candidates=64),
 }
 
 
