@@ -15,13 +15,13 @@ from cosal_torch.functional.matching.groups import BOXED, INSIDE, OUTSIDE
 from cosal_torch.models.cosegmenter import CoSegmenter
 from cosal_torch.runtime.networks import load_network
 from support import EXAMPLES
-from training import cosegmenter, drawings
+from training import cosegmenter, drawings, teacher
 from training.composing import Catalogue
 from training.corpus import Corpus
 from training.episodes import KINDS, Mark, draw_batch
 from training.loop import Recipe, train
 from training.prompting import prompt
-from training.scenes import Role, render
+from training.scenes import Role, render, render_planes
 
 CPU = torch.device("cpu")
 
@@ -70,25 +70,27 @@ def test_held_out_classes_are_never_drawn(data):
     assert (list(classes["objects"]), len(classes["salient"])) == (["bench", "person"], 5)
 
 
-def test_the_command_trains_all_of_lite(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["lite", "semantic"])
+def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
     monkeypatch.setitem(cosegmenter.SIZES, "lite", 64)
-    cosegmenter.main(
-        [
-            "lite",
-            str(data),
-            "--steps=3",
-            "--batch=24",
-            "--device=cpu",
-            f"--checkpoint={tmp_path / 'run'}",
-            f"--out={tmp_path / 'out'}",
-            "--without",
-            "distillation",
-        ]
-    )
-    load_network(partial(CoSegmenter, "lite"), tmp_path / "out")
-    moments = torch.load(tmp_path / "run")["states"][1]["state"].values()
-    assert len(moments) == len(list(CoSegmenter("lite").parameters()))
-    assert all(one["exp_avg"].isfinite().all() and one["exp_avg"].any() for one in moments)
+    for module in teacher, cosegmenter:
+        monkeypatch.setattr(module, "KEPT_SIDE", 6)
+    files = f"--checkpoint={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"
+    cosegmenter.main([method, str(data), "--steps=3", "--batch=24", "--device=cpu", "--keep-features", *files])
+    load_network(partial(CoSegmenter, method), tmp_path / "out")
+    muon, adam = (state["state"].values() for state in torch.load(tmp_path / "run")["states"][2:])
+    moments = [one["momentum"] for one in muon] + [one["exp_avg"] for one in adam]
+    assert len(moments) == len(list(CoSegmenter(method).parameters()))
+    assert all(one.isfinite().all() and one.any() for one in moments)
+
+
+def test_kept_features_are_laid_out_as_the_pixels_are(data):
+    corpus = Corpus(data, CPU)
+    batch = draw_batch(Catalogue(corpus), 24, np.random.default_rng(1))
+    untinted = [one._replace(colours=np.eye(3, 4, dtype="float32") + 0 * one.colours) for one in batch.layers]
+    pixels = nn.functional.avg_pool2d(render(untinted, corpus, 128).images.float(), 4)
+    planes = nn.functional.avg_pool2d(corpus.photos.permute(0, 3, 1, 2).float(), 4).permute(0, 2, 3, 1)
+    assert (render_planes(untinted, corpus, planes, 32) - pixels).abs().mean() < 6
 
 
 def test_a_run_that_is_resumed_gives_the_same_weights(tmp_path, monkeypatch):

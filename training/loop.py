@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from cosal_torch.runtime.devices import resolve_device
 from cosal_torch.runtime.precision import network_dtype
+from training.muon import Muon, suits_muon
 
 _WARM_UP = 0.03  # of the run
 _WEIGHT_DECAY = 0.05
@@ -86,11 +87,11 @@ class _Run:
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.network, self.recipe, self.step, self.seconds = network, recipe, 0, 0.0
-        decayed, others = ([one for one in network.parameters() if (one.ndim > 1) == flag] for flag in (True, False))
-        groups = [{"params": decayed, "weight_decay": _WEIGHT_DECAY}, {"params": others, "weight_decay": 0.0}]
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        hidden, others = ([one for one in network.parameters() if suits_muon(one) == flag] for flag in (True, False))
+        adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+        self.optimisers = [Muon(hidden, _WEIGHT_DECAY), adam]
         self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(_AVERAGE_DECAY))
-        self.parts: list[nn.Module | torch.optim.Optimizer] = [network, self.optimiser, self.average]
+        self.parts: list[nn.Module | torch.optim.Optimizer] = [network, self.average, *self.optimisers]
         if recipe.checkpoint and recipe.checkpoint.exists():
             saved = torch.load(recipe.checkpoint, map_location=recipe.device)
             self.step, self.seconds = saved["progress"]
@@ -102,14 +103,14 @@ class _Run:
         return self.seconds / (60 * self.recipe.minutes) if self.recipe.minutes else self.step / self.recipe.steps
 
     def descend(self, loss: Tensor) -> None:
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.recipe.rate * _rate_share(self.progress)
         loss.backward()
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), _GREATEST_GRADIENT)
         if norm.isfinite():
-            self.optimiser.step()
+            for optimiser in self.optimisers:
+                optimiser.param_groups[0]["lr"] = self.recipe.rate * _rate_share(self.progress)
+                optimiser.step()
             self.average.update_parameters(self.network)
-        self.optimiser.zero_grad()
+        self.network.zero_grad()
         self.step += 1
 
     def save_checkpoint(self) -> None:
