@@ -18,7 +18,7 @@ from training.outlines import name_classes, outline_photos
 
 PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
 UNSORTED = "unsorted"
-_MOST_OF_A_CLASS, _MOST_UNSORTED = 50, 600
+_MOST_OF_A_CLASS, _MOST_UNSORTED = 30, 500
 _LEAST_PIECE = 0.03  # of a salient mask
 
 

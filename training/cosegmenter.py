@@ -133,4 +133,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 if __name__ == "__main__":
     torch.set_float32_matmul_precision("high")
+    torch.set_flush_denormal(True)  # which a CPU is slow on
     main()
