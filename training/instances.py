@@ -17,7 +17,7 @@ from training.loop import Recipe, mixed_precision, train
 from training.losses import weighted_mean
 from training.scenes import Role, render
 
-RECIPE = Recipe(steps=8000, batch=96, rate=4e-3, out=WEIGHTS_FILE)
+RECIPE = Recipe(steps=5000, batch=8, rate=3e-3, out=WEIGHTS_FILE)
 _MOST_NUMBERS = 4096
 
 
@@ -96,10 +96,11 @@ def _losses(corpus: Corpus, network: InstanceSplitter, batch: Batch) -> dict[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--boxed-photos", type=int, help="how many to outline, which takes a CPU seconds for each")
     RECIPE.add_options(parser)
     options = parser.parse_args()
     recipe = RECIPE.with_options(options)
-    corpus = Corpus(options.data, recipe.device)
+    corpus = Corpus(options.data, recipe.device, boxed_photos=options.boxed_photos)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch, kinds=_KINDS, length=2)
     train(InstanceSplitter, draw, partial(_losses, corpus), recipe)
 
