@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cosal_torch.batch_result import BatchResult
+from cosal_torch.deploying import export_object
 from cosal_torch.finishing.refiners import choose_refiner
 from cosal_torch.finishing.working import Working
 from cosal_torch.group import Group, Sought, hold_prompted, least_images
@@ -119,7 +120,12 @@ class CommonObject(Fitted):
         self._keep_digest()
 
     def stored(self) -> StoredObject:
-        return StoredObject(self.method.name, self.method.settings(), to_tensors(self.learnt_on(torch.device("cpu"))))
+        tensors = to_tensors(self.learnt_on(torch.device("cpu")))
+        return StoredObject(self.method.name, self.method.settings(), tensors, embedding=self.method.embedding)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an `.onnx` or `.pt2` model: "images" (B, 3, H, W) uint8 -> "maps" (B, H, W) and "presence" (B,)."""
+        export_object(self.method, self.learnt_on(torch.device("cpu")), Path(path).expanduser())
 
     def learnt_on(self, device: torch.device) -> Learnt:
         tensors = {
@@ -173,7 +179,7 @@ class Classes(Fitted):
             for place, (_, thing) in enumerate(self.items())
             for name, tensor in thing.stored().tensors.items()
         }
-        return StoredObject(self.method.name, self.method.settings(), tensors, labels=self.labels)
+        return self.items()[0][1].stored()._replace(tensors=tensors, labels=self.labels)
 
     def learnt_on(self, device: torch.device) -> dict[str, Learnt]:
         return {label: thing.learnt_on(device) for label, thing in self.items()}
@@ -206,6 +212,8 @@ def _load(path: str | os.PathLike[str], device: torch.device | str | None, optio
     if options.get("size", size := stored.settings["size"]) != size:
         raise ValueError(f"{name} was fitted at size {size}, and cannot be used at {options['size']}; fit it again")
     method = fittable_method(stored.method, resolve_device(device), **stored.settings | options)
+    if stored.embedding != method.embedding:
+        raise ValueError(f"{name} was fitted with other weights of {method.name} than this version has; fit it again")
     try:
         if stored.labels:
             check_labels(stored.labels)

@@ -201,6 +201,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_tiles(find)
     _add_mask_outputs(find)
 
+    export = command("export", "write a fitted object as a model that runs without this package", "export:main")
+    export.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit or discover")
+    export.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="MODEL", help=".onnx or .pt2")
+    export.add_argument("--overwrite", action="store_true", help="replace a file that is there")
+    _add_options(export, ["lite", "semantic"])
+
     discover = command("discover", "list the things that recur in all the inputs, and which images hold each")
     _add_job(discover, has_report_option=False)
     discover.add_argument("--count", type=_whole, default=3, help="the most things to list (default: %(default)s)")

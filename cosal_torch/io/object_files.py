@@ -21,11 +21,14 @@ class StoredObject(NamedTuple):
     version: int = FORMAT_VERSION
     labels: tuple[str, ...] = ()
     """Of several classes. Each tensor's name then begins with its class's place, and a slash."""
+    embedding: str = ""
+    """The digest of the weights that its features depend on, if they are ours."""
 
 
 def encode_object(stored: StoredObject) -> bytes:
     header = {"format_version": stored.version, "method": stored.method, "settings": stored.settings}
     header |= {"labels": stored.labels} if stored.labels else {}
+    header |= {"embedding": stored.embedding} if stored.embedding else {}
     tensors = {name: tensor.clone().contiguous() for name, tensor in stored.tensors.items()}
     return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header)})
 
@@ -69,4 +72,4 @@ def read_object(path: Path) -> StoredObject:
     labels = header.get("labels", [])
     if not isinstance(labels, list) or len(set(map(str, labels))) < len(labels):
         raise ValueError(f"{path} is damaged: its labels are not a list of different names")
-    return StoredObject(method, settings, tensors, version, tuple(labels))
+    return StoredObject(method, settings, tensors, version, tuple(labels), str(header.get("embedding", "")))

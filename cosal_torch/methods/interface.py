@@ -44,6 +44,8 @@ class Method[Description, Knowledge](nn.Module, ABC):
     """A named tuple of tensors, if what the method learns can be saved."""
     confines_to_boxes: ClassVar[bool] = False
     """Whether all that lies beyond an image's boxes is `OUTSIDE` to it. Otherwise a box is only an example."""
+    embedding = ""
+    """The digest of any weights of ours without which what it has learnt means nothing."""
 
     def __init__(self, size: int, exemplars: int) -> None:
         super().__init__()

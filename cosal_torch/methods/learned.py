@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.matching.groups import Groups, SupportWeights
+from cosal_torch.io.files import file_digest
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
@@ -103,7 +104,7 @@ class Lite(Learned):
                 f"lite's backbone must be a name or a folder; semantic takes an extractor. Got {backbone!r}"
             )
         super().__init__(os.fspath(backbone), size, exemplars)
-        self.backbone = MobileNet(os.fspath(backbone), size)
+        self.backbone, self.embedding = MobileNet(os.fspath(backbone), size), file_digest(weights_file(self.name))
 
     @property
     def cost(self) -> int:
@@ -139,5 +140,9 @@ class Semantic(Learned):
 
     def features(self, images: Tensor) -> BackboneFeatures:
         cost = max(self.cost, _DINO_COST_ON_CPU) if images.is_cpu else self.cost
-        planes, attention = in_chunks(partial(extracted, self.backbone, side=self.side), [images], images.device, cost)
+        extract = partial(extracted, self.backbone, side=self.side)
+        # Chunks would fix an exported model's batch size.
+        planes, attention = (
+            extract(images) if torch.compiler.is_exporting() else in_chunks(extract, [images], images.device, cost)
+        )
         return BackboneFeatures([planes], attention, isinstance(self.backbone, Dino) and self.backbone.is_default)

@@ -178,7 +178,8 @@ def network_dtype(device: torch.device) -> torch.dtype:
     """What a pretrained network computes in: 16 bits wherever the hardware is faster for it."""
     if device.type == "cuda":
         return torch.float16
-    return torch.bfloat16 if _CPU_HAS_BFLOAT16 else torch.float32
+    # An exported model may run on another CPU.
+    return torch.bfloat16 if _CPU_HAS_BFLOAT16 and not torch.compiler.is_exporting() else torch.float32
 
 
 def network_precision(device: torch.device) -> AbstractContextManager[None]:

@@ -21,7 +21,7 @@ def resize(planes: Tensor, size: tuple[int, ...]) -> Tensor:
     """Bilinear resize of (B, C, H, W), antialiased where it shrinks."""
     if planes.shape[-2:] == size:
         return planes
-    if not len(planes):
+    if planes.shape[0] == 0:
         return planes.new_empty((*planes.shape[:2], *size))
     height, width = planes.shape[-2:]
     if planes.is_cuda and (height > _STEEPEST_SHRINK * size[0] or width > _STEEPEST_SHRINK * size[1]):
