@@ -3,13 +3,10 @@
 import argparse
 import importlib
 import json
-import os
 import re
 import subprocess
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from unittest import mock
 
 import torch
@@ -103,8 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cards", type=int, nargs="+", choices=SHARED_BYTES, default=list(SHARED_BYTES))
     cards = parser.parse_args().cards
-    with ProcessPoolExecutor(min(len(cards), os.cpu_count()), get_context("spawn")) as pool:
-        print(json.dumps([build for builds in pool.map(builds_for, cards) for build in builds], indent=1))
+    print(json.dumps([build for card in cards for build in builds_for(card)], indent=1))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ def _write_onnx(program: torch.export.ExportedProgram, file: IO[bytes]) -> None:
         import onnxscript  # noqa: F401
     except ImportError as error:
         raise ImportError('ONNX needs an extra: in the checkout, run pip install ".[onnx]"') from error
-    converted = torch.onnx.export(program, input_names=["images"], output_names=["maps", "presence"], verbose=False)
+    converted = torch.onnx.export(
+        program, input_names=["images"], output_names=["maps", "presence"], optimize=False, verbose=False
+    )
     assert converted is not None
     model = converted.model_proto
     for node in model.graph.node:  # they hold stack traces, with this machine's paths

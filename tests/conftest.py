@@ -8,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from cachetools import LRUCache
 from hypothesis import settings
 from PIL import Image
 
+from cosal_torch.finishing.refining.sam import Sam
+from cosal_torch.functional.regions import description, pyramid
+from cosal_torch.io.files import digest
 from cosal_torch.io.originals import read_shrunk
+from cosal_torch.models.backbones import Dino
 from support import DOORS, EXAMPLES, ROOT
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -98,3 +103,39 @@ def labelled_data():
     if not folder.is_dir():
         pytest.skip("the labelled image sets are not distributed; set COSAL_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _remembering_features():
+    """DINOv2 and SAM's encoder take seconds, and many tests show them the same few photos."""
+
+    def remembering(compute, identity):
+        def call(network, images):
+            if type(images) is not torch.Tensor or not images.is_cpu or torch.compiler.is_compiling():
+                return compute(network, images)
+            keys = [(identity(network), digest(image.numpy().tobytes())) for image in images]
+            for key, image in zip(keys, images):
+                if key not in kept:
+                    with torch.inference_mode(False), torch.no_grad():
+                        kept[key] = compute(network, image[None].clone())
+            rows = [kept[key] for key in keys]
+            return type(rows[0])(map(torch.cat, zip(*rows)))
+
+        kept = LRUCache(64)
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Dino, "forward", remembering(Dino.forward, lambda dino: (dino.side, float(dino.model.norm.weight.sum())))
+        )
+        patch.setattr(Sam, "embed", remembering(Sam.embed, id))
+        yield
+
+
+@pytest.fixture
+def few_iterations(monkeypatch):
+    """For tests that trace or interpret every operator. Further iterations would run the same code again."""
+    for module in description, pyramid:
+        monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
+    for rounds in "cosegmenter.ROUNDS", "candidates._SETTLING_ROUNDS", "patches._CLUSTER_ROUNDS":
+        monkeypatch.setattr(f"cosal_torch.models.{rounds}", 1)

@@ -65,7 +65,8 @@ def test_a_users_folders_are_timed_as_they_are_and_left_alone(run, tree):
 
 
 def test_each_group_size_and_batch_size_has_a_row_and_the_plot_is_drawn(run, tree, tmp_path):
-    found = run(tree, "--size", 48, "--group-sizes", "2,7", "--batch-sizes", "2,1", "--plot", tmp_path / "plot.png")
+    sizes = "--size", 48, "--group-sizes", "2,7", "--batch-sizes", "2,1"
+    found = run(tree, *sizes, "--tables", "module,job", "--plot", tmp_path / "plot.png")
     assert [(row["group_size"], row["batch"]) for row in found["throughput"]] == [(2, 1), (2, 2), (7, 1), (7, 2)]
     assert [(row["group_size"], row["images"]) for row in found["job"]] == [(2, 4), (7, 7)]
     with Image.open(tmp_path / "plot.png") as plot:

@@ -17,7 +17,6 @@ import cosal_torch as ct
 from cosal_torch import ops
 from cosal_torch.bench.serial import AsOnAGpu
 from cosal_torch.finishing.layers import LAYERS, Shapes, Sketches, Stencils, draw_layers
-from cosal_torch.functional.regions import description, pyramid
 from cosal_torch.group import Group
 from cosal_torch.io.images import Pixels
 from cosal_torch.io.originals import Original
@@ -63,9 +62,8 @@ def through_kernels():
         yield launches
 
 
+@pytest.mark.usefixtures("few_iterations")
 def test_a_folder_job_runs_every_kernel_and_gives_the_plain_cutouts(small_tree, tmp_path, monkeypatch):
-    for module in description, pyramid:  # the interpreter takes longer for each step of SLIC than for any other kernel
-        monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
     options = {"appearance": [], "paper": ["--set=words=16", "--set=patch_words=16", "--set=regions=1,10,30"]}
 
     def cutouts_of_jobs(out, device):
@@ -214,6 +212,7 @@ def test_convolutions_follow_the_general_setting_afterwards_as_they_did_before(w
 
 @each_method
 @pytest.mark.parametrize("count", [2, 3, 20])
+@pytest.mark.usefixtures("few_iterations")
 def test_the_module_runs_on_fake_cuda_tensors(method, count):
     """Fake tensors refuse to mix devices, to give up a value, or to take a shape that depends on one."""
     with FakeTensorMode():

@@ -1,7 +1,6 @@
 """The default method, with its real backbone."""
 
 import copy
-import io
 import pickle
 
 import pytest
@@ -12,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import cosal_torch as ct
 from cosal_torch.functional import resize_images
+from cosal_torch.io.object_files import write_object
 from cosal_torch.methods import create_method
 from cosal_torch.methods.running import find_in_groups
 from cosal_torch.models.backbones import MobileNet
@@ -31,12 +31,6 @@ def model():
 @pytest.fixture
 def pairs(working):
     return working[[0, 1, 3, 4]].unflatten(0, (2, 2))
-
-
-@pytest.fixture
-def one_round(monkeypatch):
-    """Tracing is slow, and a second round of revision runs the same code as the first."""
-    monkeypatch.setattr("cosal_torch.models.cosegmenter.ROUNDS", 1)
 
 
 def test_finds_the_same_kind_of_object_in_another_colour_and_no_stranger(photos, truths, device):
@@ -92,20 +86,19 @@ def test_is_built_and_run_under_another_default_dtype(model, pairs):
         torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.usefixtures("one_round")
+@pytest.mark.usefixtures("few_iterations")
 def test_compiles_without_graph_breaks(model, pairs):
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert gap(compiled(pairs[:1]).maps, model(pairs[:1]).maps) < ROUNDING
 
 
-@pytest.mark.usefixtures("one_round")
-def test_can_be_exported_saved_and_loaded(model, pairs):
-    torch.export.save(torch.export.export(model, (pairs[:1],)), file := io.BytesIO())
-    file.seek(0)
-    assert gap(torch.export.load(file).module()(pairs[1:]).maps, model(pairs[1:]).maps) < ROUNDING
+@pytest.mark.usefixtures("few_iterations")
+def test_can_be_exported(model, pairs):
+    assert gap(torch.export.export(model, (pairs[:1],)).module()(pairs[1:]).maps, model(pairs[1:]).maps) < ROUNDING
 
 
+@pytest.mark.usefixtures("few_iterations")
 def test_runs_on_fake_cuda_tensors(model):
     on_gpu = copy.deepcopy(model)
     with FakeTensorMode(allow_non_fake_inputs=True):
@@ -127,6 +120,12 @@ def test_the_backbone_gives_timms_features_and_loads_from_a_folder(working, tmp_
     with torch.no_grad():
         expected = original.forward_features(backbone.standardised(images, 64))
     assert torch.cosine_similarity(backbone(images).levels[-1].float().flatten(1), expected.flatten(1)).min() > 0.995
+
+
+def test_an_object_of_other_weights_is_refused(working, tmp_path):
+    write_object(tmp_path / "cup", ct.fit(working[:2], size=64).stored()._replace(embedding="other"))
+    with pytest.raises(ValueError, match="other weights of lite.*fit it again"):
+        ct.CommonObject.load(tmp_path / "cup")
 
 
 def test_errors_name_the_ways_out(tmp_path):

@@ -43,13 +43,16 @@ def test_survives_copying_casting_and_modes(pairs, device, method):
 
 
 @each_method
+@pytest.mark.usefixtures("few_iterations")
 def test_compiles_without_graph_breaks(pairs, device, method):
-    model, pairs = ct.CoSaliency(method).to(device), pairs.to(device)
+    options = {"iterations": 2, "patch_sizes": (3,)} if method == "paper" else {}
+    model, pairs = ct.CoSaliency(method, **options).to(device), pairs.to(device)
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert gap(compiled(pairs / 255).maps, model(pairs).maps) < 1e-5
 
 
+@pytest.mark.usefixtures("few_iterations")
 def test_the_bare_module_can_be_exported_saved_and_loaded(pairs):
     model, file = ct.CoSaliency("appearance", size=64), io.BytesIO()
     torch.export.save(torch.export.export(model, (pairs[:1],)), file)

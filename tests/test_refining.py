@@ -8,12 +8,13 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
+from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.functional import mask_boxes, resize
 from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.registry import REFINERS
 from labelled import load_named_groups
 from scoring import boundary_f, mean
-from support import EXAMPLES, iou
+from support import iou
 
 pytest.importorskip("transformers")
 
@@ -89,9 +90,10 @@ def test_the_model_may_be_a_folder(tmp_path):
     from huggingface_hub import snapshot_download
 
     snapshot_download(REFINERS["sam"], allow_patterns=["config.json", "model.safetensors"], local_dir=tmp_path)
-    paths = sorted(EXAMPLES.glob("images/kitten/*.jpg"))
-    named, local = (ct.cosaliency(paths, "appearance", refine="sam", refiner=refiner) for refiner in (None, tmp_path))
-    assert torch.equal(named.masks()[0], local.masks()[0])
+    refiners = (ct.CoSaliency("appearance", refine="sam", refiner=one).refiner for one in (None, tmp_path))
+    named, local = (load_refiner(one, torch.device("cpu")).sam.model for one in refiners)
+    assert named is not local
+    torch.testing.assert_close(named.state_dict(), local.state_dict(), atol=0, rtol=0)
 
 
 def test_errors_say_what_to_do(photos, tmp_path, monkeypatch):

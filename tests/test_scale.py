@@ -4,6 +4,7 @@ import json
 import operator
 import os
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -44,7 +45,8 @@ class CallCounter(TorchDispatchMode):
         return output
 
 
-def operator_calls(method, lengths):
+@cache
+def operator_calls(method, *lengths):
     """On fake tensors, which also have each cached constant copied anew."""
     finder = create_method(method)
     with FakeTensorMode():
@@ -56,8 +58,8 @@ def operator_calls(method, lengths):
 
 @pytest.mark.parametrize("lengths", [[*range(2, 17), 17, 40, 64], [17] * 2, [256]], ids=["mixed", "two", "one"])
 def test_any_mix_of_groups_takes_few_operator_calls(lengths):
-    assert operator_calls("appearance", lengths) <= 1200
-    assert operator_calls("paper", lengths) <= 3 * operator_calls("paper", [2] * 128)
+    assert operator_calls("appearance", *lengths) <= 1200
+    assert operator_calls("paper", *lengths) <= 3 * operator_calls("paper", *[2] * 128)
 
 
 @pytest.fixture

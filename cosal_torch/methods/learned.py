@@ -14,7 +14,7 @@ from cosal_torch.io.files import file_digest
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
-from cosal_torch.models.cosegmenter import ROUNDS, CoSegmenter, Guess, weights_file
+from cosal_torch.models.cosegmenter import CoSegmenter, Guess, weights_file
 from cosal_torch.models.memory import Memory
 from cosal_torch.models.patches import Encoding
 from cosal_torch.registry import BACKBONES
@@ -67,7 +67,7 @@ class Learned(Method[Encoding, Memory]):
         groups: Groups,
         support: SupportWeights,
         choice: Tensor | None = None,
-        rounds: int = ROUNDS,
+        rounds: int | None = None,
     ) -> tuple[Memory, Findings]:
         with network_precision(exemplars.state.device):
             lesson = self.network.learn(exemplars, groups, support, choice, rounds)

@@ -125,7 +125,7 @@ class CoSegmenter(nn.Module):
         groups: Groups,
         support: SupportWeights,
         choice: Tensor | None = None,
-        rounds: int = ROUNDS,
+        rounds: int | None = None,
     ) -> Lesson:
         """From the support images. A (G, C) `choice` among the candidates is followed in place of the ranking."""
         whitening = Whitening.of(images.patches.embedding, groups, support.shares)
@@ -145,7 +145,7 @@ class CoSegmenter(nn.Module):
             beliefs = torch.where(images.hints.shows_object[:, None], marked, beliefs)
 
         guesses: list[Guess] = []
-        for _ in range(rounds + 1):
+        for _ in range(1 + (ROUNDS if rounds is None else rounds)):
             if guesses:
                 decoded = guesses[-1].decoded
                 beliefs, trust = decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
