@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 _EXACT = ("none", "ieee")
 # torch may have been held to an older instruction set than the CPU has.
@@ -138,6 +138,12 @@ class _TracedExactProducts(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _traced_exactly() -> AbstractContextManager[Any]:
+    """Every operator is traced through every mode that is active, so one is enough."""
+    is_active = any(isinstance(mode, _TracedExactProducts) for mode in _get_current_function_mode_stack())
+    return nullcontext() if is_active else _TracedExactProducts()
+
+
 def convolve(planes: Tensor, weight: Tensor, bias: Tensor | None = None, padding: int = 0, dilation: int = 1) -> Tensor:
     """`conv2d` without TF32, which CUDA uses for convolutions unless it is told not to."""
     is_traced = torch.compiler.is_compiling() or type(planes) is not Tensor
@@ -150,7 +156,7 @@ def exact_products[**Parameters, Returned](function: Callable[Parameters, Return
 
     @wraps(function)
     def wrapper(*arguments: Parameters.args, **options: Parameters.kwargs) -> Returned:
-        with _TracedExactProducts() if torch.compiler.is_compiling() else _EXACT_PRODUCTS:
+        with _traced_exactly() if torch.compiler.is_compiling() else _EXACT_PRODUCTS:
             return function(*arguments, **options)
 
     return wrapper
