@@ -40,8 +40,9 @@ def test_both_formats_give_the_librarys_maps_for_any_batch_and_size(photos, work
         return traced[0]
 
     for suffix in ".pt2", ".onnx":
+        model = tmp_path / f"cup{suffix}"
         with mock.patch("torch.export.export", trace_once):
-            assert cosal("export", thing, "-o", model := tmp_path / f"cup{suffix}") == 0
+            assert cosal("export", thing, "-o", model) == 0
         assert not any(str(folder).encode() in model.read_bytes() for folder in (ROOT, Path(torch.__file__).parent))
         arguments = model, tmp_path / "images.npy", tmp_path / "out.npz", *BLOCKED[suffix]
         subprocess.run([sys.executable, "-c", RUN, *arguments], check=True)

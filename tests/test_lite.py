@@ -124,7 +124,7 @@ def test_the_backbone_gives_timms_features_and_loads_from_a_folder(working, tmp_
 
 def test_an_object_of_other_weights_is_refused(working, tmp_path):
     write_object(tmp_path / "cup", ct.fit(working[:2], size=64).stored()._replace(embedding="other"))
-    with pytest.raises(ValueError, match="other weights of lite.*fit it again"):
+    with pytest.raises(ValueError, match=r"other weights of lite.*fit it again"):
         ct.CommonObject.load(tmp_path / "cup")
 
 

@@ -39,7 +39,8 @@ def enlarge_to_levels(maps: Tensor, size: Size) -> Tensor:
 
 def without_haze(maps: Tensor) -> Tensor:
     """Stretch sharp maps about one half. Enlarging them then clips both ends."""
-    return 0.5 + (maps - 0.5) / torch.where(maps > 0.5, 2 * _WHITE_AT - 1, 1 - 2 * _BLACK_AT)
+    offsets = maps - 0.5
+    return 0.5 + torch.where(offsets > 0, offsets / (2 * _WHITE_AT - 1), offsets / (1 - 2 * _BLACK_AT))
 
 
 @in_float32

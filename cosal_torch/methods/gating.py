@@ -17,4 +17,4 @@ def lift_faint_objects(logits: Tensor, area: Tensor) -> Tensor:
 
 def dim_strangers(values: Tensor, presence: Tensor) -> Tensor:
     """Darken the (T, R) values of the images whose (T,) presence is not above one half."""
-    return values * torch.where(presence > 0.5, 1, _ABSENT_BRIGHTNESS)[:, None]
+    return values.where(presence[:, None] > 0.5, values * _ABSENT_BRIGHTNESS)
