@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fitting import FITS
-from score_groups import following, group_sets, nothing_shared, refinement, strangers
+from score_groups import following, group_sets, instances, nothing_shared, refinement, strangers
 from score_guidance import classes, corrections, discovery, prompts, small_folders, unrelated_products
 from score_hard import hard
 from score_papers import cut_quality, paper_variants, single_images, table_ii
@@ -17,6 +17,7 @@ FITTED = (*LEARNED, "appearance")
 ALL = (*FITTED, "paper")
 METHODS_OF = {
     group_sets: ALL,
+    instances: ("lite",),
     strangers: FITTED,
     nothing_shared: LEARNED,
     unrelated_products: LEARNED,

@@ -113,6 +113,20 @@ def true_instances(data):
     return [torch.from_numpy(one == np.unique(one[one > 0])[:, None, None]) for one in numbers]
 
 
+def _instance_scores(results, data):
+    parts = flat(zip(one.masks(), one.working.maps, one.presence.tolist()) for one in results)
+    pieces = (find_instances(*part, None).as_detections(CPU) for part in parts)
+    return {
+        "ap50_of_pieces": average_precision(pieces, true_instances(data)),
+        "ap50": average_precision(flat(result.instances() for result in results), true_instances(data)),
+    }
+
+
+def instances(data, methods):
+    results = [methods(group, images_of(examples)) for group, examples in load_named_groups(data, "coco").items()]
+    yield {"set": "coco", **_instance_scores(results, data)}
+
+
 def refinement(data, methods):
     for name in REFINED_SETS:
         groups = load_named_groups(data, name)
@@ -127,10 +141,5 @@ def refinement(data, methods):
         row |= {"boundary_f": mean(map(boundary_f, before, truths)), "refined_f": mean(map(boundary_f, after, truths))}
         row["good_made_bad"] = mean((gains[:, 0] > 0.8) & (gains[:, 1] < 0.6))
         if name == "coco":
-            parts = zip(
-                after, flat(one.working.maps for one in refined), flat(one.presence.tolist() for one in refined)
-            )
-            pieces = (find_instances(*part, None) for part in parts)
-            row["ap50_of_pieces"] = average_precision((one.as_detections(CPU) for one in pieces), true_instances(data))
-            row["ap50"] = average_precision(flat(result.instances() for result in refined), true_instances(data))
+            row |= _instance_scores(refined, data)
         yield row

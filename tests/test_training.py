@@ -13,9 +13,10 @@ from torch import nn
 
 from cosal_torch.functional.matching.groups import BOXED, INSIDE, OUTSIDE
 from cosal_torch.models.cosegmenter import CoSegmenter
+from cosal_torch.models.instance_splitter import InstanceSplitter
 from cosal_torch.runtime.networks import load_network
 from support import EXAMPLES
-from training import cosegmenter, drawings, teacher
+from training import cosegmenter, drawings, instances, teacher
 from training.composing import Catalogue
 from training.corpus import Corpus
 from training.episodes import KINDS, Mark, draw_batch
@@ -82,6 +83,11 @@ def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
     moments = [one["momentum"] for one in muon] + [one["exp_avg"] for one in adam]
     assert len(moments) == len(list(CoSegmenter(method).parameters()))
     assert all(one.isfinite().all() and one.any() for one in moments)
+
+
+def test_the_instance_splitters_command_writes_weights_that_load(data, tmp_path):
+    instances.main([str(data), "--steps=2", "--batch=2", "--device=cpu", f"--out={tmp_path / 'out'}"])
+    assert all(weight.isfinite().all() for weight in load_network(InstanceSplitter, tmp_path / "out").parameters())
 
 
 def test_kept_features_are_laid_out_as_the_pixels_are(data):

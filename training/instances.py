@@ -93,12 +93,12 @@ def _losses(corpus: Corpus, network: InstanceSplitter, batch: Batch) -> dict[str
     }
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--boxed-photos", type=int, help="how many to outline, which takes a CPU seconds for each")
     RECIPE.add_options(parser)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     recipe = RECIPE.with_options(options)
     corpus = Corpus(options.data, recipe.device, boxed_photos=options.boxed_photos)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch, kinds=_KINDS, length=2)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.masks.morphology import dilate
@@ -49,11 +48,12 @@ class Instances(NamedTuple):
 def _instance_ids_at_full_size(instance_ids: Tensor, mask: Tensor) -> Tensor:
     for _ in range(_EDGE_SHIFT):
         instance_ids = torch.where(instance_ids > 0, instance_ids, dilate(instance_ids))
-    return F.interpolate(instance_ids[None, None], mask.shape, mode="nearest-exact")[0, 0].clamp_(min=1) * mask
+    rows, columns = ((2 * torch.arange(n, device=mask.device) + 1) * len(instance_ids) // (2 * n) for n in mask.shape)
+    return instance_ids.clamp(min=1).index_select(1, columns).index_select(0, rows).mul_(mask.view(torch.uint8))
 
 
 def find_instances(mask: Tensor, saliency: Tensor, presence: float, instance_ids: Tensor | None) -> Instances:
-    """An (H, W) mask's 8-connected pieces, or with a refiner's (s, s) `instance_ids`, its share of each of those.
+    """An (H, W) mask's 8-connected pieces, or with (s, s) `instance_ids`, its share of each of those.
 
     An object's score grows with its (S, S) working map, its size and the image's presence.
     """

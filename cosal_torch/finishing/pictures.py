@@ -20,6 +20,7 @@ from cosal_torch.finishing.layers import (
     outlined,
     with_alpha,
 )
+from cosal_torch.finishing.splitting import split_objects
 from cosal_torch.functional.image.colour import round_to_uint8, to_uint8
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
@@ -82,14 +83,17 @@ class Pictures:
     def instances(self) -> Instances:
         """It needs the layer of masks."""
         if self._instances is None:
-            mask, shapes = self.layers["masks"], self.sketch.shapes
-            instance_ids = None if shapes is None or shapes.instance_ids is None else shapes.instance_ids[0]
             masks = [own for _, own in _each_class(label_map(self))] if self.sketch.classes else []
-            saliency, presence = self.sketch.maps[0], float(self.sketch.presence)
-            self._instances = _together(
-                [find_instances(own, saliency, presence, instance_ids) for own in masks or [mask]]
-            )
+            self._instances = _together([self._instances_in(own) for own in masks or [self.layers["masks"]]])
         return self._instances
+
+    def _instances_in(self, mask: Tensor) -> Instances:
+        sketch, instance_ids = self.sketch, None
+        if sketch.shapes is not None and sketch.shapes.instance_ids is not None:
+            instance_ids = sketch.shapes.instance_ids[0]
+        elif sketch.follows_edges:
+            instance_ids = split_objects(sketch.images[0], sketch.maps[0], mask).to(mask.device)
+        return find_instances(mask, sketch.maps[0], float(sketch.presence), instance_ids)
 
     def instance_classes(self) -> np.ndarray:
         """The number of each instance's class."""

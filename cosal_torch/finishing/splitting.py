@@ -1,14 +1,16 @@
 """Which object each pixel of a working mask is on, by the instance splitter's boxes."""
 
 from functools import cache
-from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter
+from cosal_torch.ops.runs import Runs
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import in_float32
 
@@ -17,13 +19,8 @@ _LEAST_COVERAGE = 0.25  # of a cell, for it to vote
 _SAME_BOX = 0.4  # IoU
 _LEAST_FILL = 0.12  # of a box, that the cells which chose it must cover
 _MOST_OBJECTS = 2000
-
-
-class Split(NamedTuple):
-    ids: Tensor
-    """(s, s): each cell's object, counted from one, or zero."""
-    qualities: Tensor
-    """For each object, the predicted IoU of its box."""
+_BRIDGE_REACH = 5  # pixels from each side, so a post may be 4% of the image wide
+_PASSES = 3  # cells whose boxes meet no object's are grouped again, so a speck does not stretch another's box
 
 
 @cache
@@ -52,22 +49,43 @@ def _modes(boxes: Tensor, weights: Tensor) -> Tensor:
     return torch.stack(modes)
 
 
-@in_float32
-def split_objects(image: Tensor, saliency: Tensor, mask: Tensor) -> Split:
-    """A (3, S, S) uint8 working image, its (S, S) map, and a bool mask of any size that is not empty. On the CPU."""
-    side = _GREATEST_SIDE if image.shape[1] > 1.5 * SIDE else SIDE
-    saliency, shares = (resize(one[None, None].cpu().float(), (side, side))[0] for one in (saliency, mask))
-    maps = (shares + saliency * (shares > 0)) / 2
-    boxes, quality = (field[0] for field in _splitter()(resize_images(image[None].cpu(), side), maps))
-    coverage = resize(shares[None], (side // STRIDE,) * 2)[0, 0]
-    is_voter = coverage >= min(_LEAST_COVERAGE, float(coverage.max()))
-    boxes, quality, coverage = boxes[is_voter], quality[is_voter].sigmoid(), coverage[is_voter]
+def _bridges(mask: Tensor) -> Tensor:
+    """The narrow gaps between an (S, S) mask's pieces. The network takes any gap to part two objects."""
+    runs = Runs.of(mask[None])
+    pieces = runs.paint((runs.first_runs(across_corners=True) + 1).astype("int32"))[0]
+    highest, lowest = (dilate((sign * pieces).where(mask, -mask.numel() - 1), _BRIDGE_REACH) for sign in (1, -1))
+    is_between_pieces = dilate(highest > -lowest, _BRIDGE_REACH)
+    return erode(dilate(mask, _BRIDGE_REACH), _BRIDGE_REACH) & is_between_pieces & ~erode(mask)
 
-    modes = _modes(boxes, quality * coverage)
-    overlaps = _overlaps(boxes[:, None], modes)
-    fills = torch.bincount(overlaps.argmax(1), coverage, len(modes)) / _areas(modes)
-    is_kept = fills >= min(_LEAST_FILL, float(fills.max()))  # cells between two objects predict a box between them
-    fits, chosen = overlaps[:, is_kept].max(1)
-    ids = torch.zeros(is_voter.shape, dtype=torch.int32).masked_scatter(is_voter, ((chosen + 1) * (fits > 0)).int())
-    totals, counts = (torch.bincount(chosen, one, int(is_kept.sum())) for one in (quality * coverage, coverage))
-    return Split(ids, totals / counts.clamp(min=1e-6))
+
+def _objects(boxes: Tensor, qualities: Tensor, coverage: Tensor) -> Tensor:
+    """The (K, 4) boxes that enough of N cells choose."""
+    is_voter = coverage >= min(_LEAST_COVERAGE, float(coverage.max()))
+    boxes, qualities, coverage = boxes[is_voter], qualities[is_voter], coverage[is_voter]
+    modes = _modes(boxes, qualities * coverage)
+    fills = torch.bincount(_overlaps(boxes[:, None], modes).argmax(1), coverage, len(modes)) / _areas(modes)
+    return modes[fills >= min(_LEAST_FILL, float(fills.max()))]  # cells between two objects predict a box between them
+
+
+@in_float32
+@torch.no_grad()
+def split_objects(image: Tensor, saliency: Tensor, mask: Tensor) -> Tensor:
+    """A (3, S, S) uint8 working image, its (S, S) map, and a bool mask of any size -> each cell's object, or zero."""
+    side = _GREATEST_SIDE if image.shape[1] > 1.5 * SIDE else SIDE
+    down, across = (max(1, length // (2 * side)) for length in mask.shape)  # two samples a pixel are enough
+    shares = resize(mask[None, None, ::down, ::across].float(), (side, side))[0].cpu()
+    coverage = F.avg_pool2d(shares, STRIDE)[0]
+    ids = torch.zeros_like(coverage)
+    if not coverage.any():
+        return ids
+    maps = (shares + resize(saliency[None, None].cpu(), (side, side))[0] * (shares > 0)) / 2
+    maps = maps.masked_fill(_bridges(shares[0] > 0.5), 1)
+    boxes, qualities = (field[0] for field in _splitter()(resize_images(image[None].cpu(), side), maps))
+    is_left = coverage > 0
+    for _ in range(_PASSES):
+        objects = _objects(boxes[is_left], qualities[is_left].sigmoid(), coverage[is_left])
+        fits, chosen = _overlaps(boxes[is_left][:, None], objects).max(1)
+        ids[is_left] = (ids.max() + 1 + chosen) * (fits > 0)
+        if not (is_left := is_left & (ids == 0)).any():
+            break
+    return ids.byte() if ids.max() < 256 else ids  # bytes are far quicker to enlarge
