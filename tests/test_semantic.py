@@ -57,6 +57,13 @@ def test_a_file_of_format_version_1_still_finds_its_object(photos, truths):
     assert not found.masks()[3].any()
 
 
+@pytest.mark.parametrize("name", ["cup-semantic-v2", "prompted-cup-semantic-v2"])
+def test_a_file_of_format_version_2_still_finds_its_object(photos, truths, name):
+    found = ct.CommonObject.load(ROOT / f"tests/stored/{name}.safetensors").find(photos[:4])
+    assert min(map(iou, found.masks(), truths[:3])) > 0.95
+    assert not found.masks()[3].any()
+
+
 def test_unrelated_photos_share_nothing(photos):
     result = ct.cosaliency(photos[2:4], "semantic", size=224)
     assert result.presence.max() < 0.5
