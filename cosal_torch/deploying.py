@@ -52,7 +52,7 @@ def _write_onnx(program: torch.export.ExportedProgram, file: IO[bytes]) -> None:
 
 def _write_pt2(program: torch.export.ExportedProgram, file: IO[bytes]) -> None:
     for module in program.graph_module.modules():
-        for node in module.graph.nodes:  # type: ignore[union-attr]
+        for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)  # likewise
     torch.export.save(program, file)
 

@@ -41,7 +41,7 @@ def _overlaps(boxes: Tensor, others: Tensor) -> Tensor:
 
 def _modes(boxes: Tensor, weights: Tensor) -> Tensor:
     """The (N, 4) cells' boxes -> (K, 4): from the surest cell on, the mean of those that agree with it."""
-    modes = []
+    modes: list[Tensor] = []
     while len(boxes) and len(modes) < _MOST_OBJECTS:
         agrees = _overlaps(boxes, boxes[weights.argmax()]) > _SAME_BOX
         modes.append(weights[agrees] @ boxes[agrees] / weights[agrees].sum())
