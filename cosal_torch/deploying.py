@@ -37,13 +37,15 @@ class _Finder(nn.Module):
 
 def _write_onnx(program: torch.export.ExportedProgram, file: IO[bytes]) -> None:
     try:
-        import onnxscript  # noqa: F401
+        from onnxscript import optimizer
     except ImportError as error:
         raise ImportError('ONNX needs an extra: in the checkout, run pip install ".[onnx]"') from error
     converted = torch.onnx.export(
         program, input_names=["images"], output_names=["maps", "presence"], optimize=False, verbose=False
     )
     assert converted is not None
+    optimizer.fold_constants(converted.model)  # or ONNX Runtime warns of each that it cannot fold
+    optimizer.remove_unused_nodes(converted.model)
     model = converted.model_proto
     for node in model.graph.node:  # they hold stack traces, with this machine's paths
         del node.metadata_props[:]
