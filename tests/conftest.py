@@ -114,12 +114,12 @@ def _remembering_features():
         def call(network, images):
             if type(images) is not torch.Tensor or not images.is_cpu or torch.compiler.is_compiling():
                 return compute(network, images)
-            keys = [(identity(network), digest(image.numpy().tobytes())) for image in images]
-            for key, image in zip(keys, images):
-                if key not in kept:
+            rows = []
+            for image in images:
+                if (key := (identity(network), digest(image.numpy().tobytes()))) not in kept:
                     with torch.inference_mode(False), torch.no_grad():
                         kept[key] = compute(network, image[None].clone())
-            rows = [kept[key] for key in keys]
+                rows.append(kept[key])
             return type(rows[0])(map(torch.cat, zip(*rows)))
 
         kept = LRUCache(64)

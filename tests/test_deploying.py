@@ -29,6 +29,7 @@ np.savez(out, maps=maps, presence=presence)
 BLOCKED = {".onnx": ["cosal_torch", "timm", "torch"], ".pt2": ["cosal_torch", "timm"]}
 
 
+@pytest.mark.usefixtures("few_iterations")
 def test_both_formats_give_the_librarys_maps_for_any_batch_and_size(photos, working, tmp_path):
     ct.fit([photos[0], photos[2]], device="cpu").save(thing := tmp_path / "cup.safetensors")
     images = resize(working[[1, 3, 4]], (300, 220))
