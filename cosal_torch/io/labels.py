@@ -26,10 +26,11 @@ def has_class_palette(image: Image.Image) -> bool:
 
 def _voc_classes(colours: Tensor) -> Tensor | None:
     """The object in (3, H, W) levels, if they are a PASCAL VOC mask that was converted to RGB."""
+    if all(torch.equal(colours[0], other) for other in colours[1:]):  # most masks are grey, and are spared the rest
+        return None
     is_void = (colours == torch.tensor(_VOC_VOID_COLOUR)[:, None, None]).all(0)
     is_class = (colours % _VOC_COLOUR_STEP == 0).all(0)
-    is_coloured = (colours != colours[0]).any()
-    return is_class & colours.any(0) if is_coloured and (is_class | is_void).all() else None
+    return is_class & colours.any(0) if (is_class | is_void).all() else None
 
 
 def _numbered_classes(level: Tensor) -> Tensor | None:
