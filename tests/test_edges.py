@@ -122,6 +122,13 @@ def test_white_on_white_keeps_its_handle_and_the_hole_in_it():
     assert iou(result_of([shot(alpha, (243,) * 3, WHITE)], [decoded(alpha, cells=24)]).masks()[0], alpha > 0.5) > 0.98
 
 
+def test_white_within_a_drawn_outline_is_no_hole():
+    body = drawn(ball)
+    ink = drawn(lambda pen: pen.ellipse((400, 400, 1200, 1200), outline=255, width=24))
+    hesitant = torch.maximum(0.7 * decoded(body), decoded(ink, cells=SIDE))
+    assert iou(result_of([shot(ink, (0, 0, 0), WHITE)], [hesitant]).masks()[0], body > 0.5) > 0.98
+
+
 def test_a_strap_that_the_map_lost_comes_back():
     body = drawn(lambda pen: pen.rounded_rectangle((320, 880, 1120, 1440), 56, 255))
     strap = drawn(lambda pen: pen.arc((440, 160, 1000, 1600), 180, 360, 255, 16))

@@ -17,6 +17,8 @@ from cosal_torch.runtime.precision import in_float32
 
 _STEEPNESS = 3.0  # a real decoder is right more often than the simulated one that is as sure
 _REFINED_BLUR = 0.7  # working pixels
+_DEEP = 16  # working pixels from the outline. Nearer holes are gaps between strands
+_HELD = 0.6  # the map's mean over a hole
 _SOFT_REACH = 8  # working pixels from the outline, beyond which alpha is certain
 
 
@@ -36,6 +38,15 @@ def _outline_logits(images: Tensor, rough: Tensor) -> Tensor:
 outline_logits = ops.as_operator(_outline_logits, lambda images, rough: rough.new_empty(rough.shape))
 
 
+def _false_holes(masks: Tensor, maps: Tensor) -> Tensor:
+    """Those that the map holds. The network sees colours alone, and takes a white face on white for the backdrop."""
+    pieces = Pieces.of(masks)
+    is_held = pieces.totals(to_uint8(maps)) > _HELD * OPAQUE * pieces.area
+    is_hole = pieces.is_enclosed & ~pieces.is_object & is_held
+    is_deep = pieces.totals(erode(masks | pieces.paint(is_hole), _DEEP)) > 0
+    return pieces.paint(is_hole & is_deep)
+
+
 def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bool = False) -> tuple[Tensor, Tensor]:
     """(B, s, s) bool masks, their (B, 3, s, s) uint8 images and (B, S, S) maps -> new masks, and their uint8 alpha.
 
@@ -52,6 +63,8 @@ def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bo
         rough = (_STEEPNESS * maps.logit(1e-4)).sigmoid_().where((maps > 0.5) == masks, masks)
         shares = outline_logits(images, rough).sigmoid_()
     alpha = to_uint8(shares).clamp_(1, OPAQUE - 1)
+    if not are_refined:
+        alpha = alpha.masked_fill_(dilate(_false_holes(alpha > OPAQUE // 2, maps)), OPAQUE)
     alpha = alpha.masked_fill_(is_never, 0).masked_fill_(is_certain & masks, OPAQUE)
 
     pieces = Pieces.of(redrawn := alpha > OPAQUE // 2)
