@@ -65,7 +65,7 @@ class Dino(_Pretrained):
     def __init__(self, name: str, size: int) -> None:
         super().__init__()
         self.side = round(size / DINO_PATCH) * DINO_PATCH
-        self.model = _load(name, "semantic", num_classes=0, img_size=self.side)
+        self.model = _load(name, "semantic", num_classes=0, img_size=self.side, weight_init="skip")
         self.is_default = _is_default(self.model, "semantic")
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
