@@ -41,7 +41,6 @@ def test_finds_the_same_kind_of_object_in_another_colour_and_no_stranger(photos,
     assert not result.masks()[3].any()
 
 
-@pytest.mark.xfail(reason="it keeps prominent things beside the object, as its card says", strict=True)
 def test_leaves_out_a_thing_that_only_one_photo_has(photos, truths):
     assert iou(ct.cosaliency(photos[:3]).masks()[1], truths[1]) > 0.85
 

@@ -22,7 +22,7 @@ from cosal_torch.runtime.chunks import pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
-_PRESENCE_BAR = 0.5  # in log odds: most training images hold their object, which makes the network lenient
+_PRESENCE_BAR = 1.0  # in log odds: most training images hold their object, which makes the network lenient
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
 
 
