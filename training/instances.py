@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter
+from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter, box_overlaps
 from training import episodes
 from training.composing import PERSON, Catalogue, Composer
 from training.corpus import Corpus
@@ -82,9 +82,7 @@ def _losses(corpus: Corpus, network: InstanceSplitter, batch: Batch) -> dict[str
     with mixed_precision(images.device):
         boxes, quality = network(images, maps)
     truth, areas = _true_boxes(instances.long() * (roles == Role.TARGET))
-    shared = (boxes[..., 2:].minimum(truth[..., 2:]) - boxes[..., :2].maximum(truth[..., :2])).clamp(min=0).prod(3)
-    own, true = ((one[..., 2:] - one[..., :2]).prod(3) for one in (boxes, truth))
-    overlaps, coverage = shared / (own + true - shared), F.avg_pool2d(maps, STRIDE)
+    overlaps, coverage = box_overlaps(boxes, truth), F.avg_pool2d(maps, STRIDE)
     weights = (areas > 0) * (coverage + 0.2) * (areas + 64).rsqrt()
     judged = F.binary_cross_entropy_with_logits(quality, overlaps.detach(), reduction="none")
     return {

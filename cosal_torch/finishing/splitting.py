@@ -9,7 +9,7 @@ from torch import Tensor
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.masks.morphology import dilate, erode
-from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter
+from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter, box_areas, box_overlaps
 from cosal_torch.ops.runs import Runs
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import in_float32
@@ -29,21 +29,11 @@ def _splitter() -> InstanceSplitter:
         return load_network(InstanceSplitter, WEIGHTS_FILE)
 
 
-def _areas(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=0).prod(-1)
-
-
-def _overlaps(boxes: Tensor, others: Tensor) -> Tensor:
-    """IoU, broadcast."""
-    shared = _areas(torch.cat([boxes[..., :2].maximum(others[..., :2]), boxes[..., 2:].minimum(others[..., 2:])], -1))
-    return shared / (_areas(boxes) + _areas(others) - shared)
-
-
 def _modes(boxes: Tensor, weights: Tensor) -> Tensor:
     """The (N, 4) cells' boxes -> (K, 4): from the surest cell on, the mean of those that agree with it."""
     modes: list[Tensor] = []
     while len(boxes) and len(modes) < _MOST_OBJECTS:
-        agrees = _overlaps(boxes, boxes[weights.argmax()]) > _SAME_BOX
+        agrees = box_overlaps(boxes, boxes[weights.argmax()]) > _SAME_BOX
         modes.append(weights[agrees] @ boxes[agrees] / weights[agrees].sum())
         boxes, weights = boxes[~agrees], weights[~agrees]
     return torch.stack(modes)
@@ -63,7 +53,7 @@ def _objects(boxes: Tensor, qualities: Tensor, coverage: Tensor) -> Tensor:
     is_voter = coverage >= min(_LEAST_COVERAGE, float(coverage.max()))
     boxes, qualities, coverage = boxes[is_voter], qualities[is_voter], coverage[is_voter]
     modes = _modes(boxes, qualities * coverage)
-    fills = torch.bincount(_overlaps(boxes[:, None], modes).argmax(1), coverage, len(modes)) / _areas(modes)
+    fills = torch.bincount(box_overlaps(boxes[:, None], modes).argmax(1), coverage, len(modes)) / box_areas(modes)
     return modes[fills >= min(_LEAST_FILL, float(fills.max()))]  # cells between two objects predict a box between them
 
 
@@ -84,7 +74,7 @@ def split_objects(image: Tensor, saliency: Tensor, mask: Tensor) -> Tensor:
     is_left = coverage > 0
     for _ in range(_PASSES):
         objects = _objects(boxes[is_left], qualities[is_left].sigmoid(), coverage[is_left])
-        fits, chosen = _overlaps(boxes[is_left][:, None], objects).max(1)
+        fits, chosen = box_overlaps(boxes[is_left][:, None], objects).max(1)
         ids[is_left] = (ids.max() + 1 + chosen) * (fits > 0)
         if not (is_left := is_left & (ids == 0)).any():
             break

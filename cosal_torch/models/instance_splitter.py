@@ -25,6 +25,18 @@ class CellBoxes(NamedTuple):
     """(T, h, w): the box's predicted IoU, as log odds."""
 
 
+def box_areas(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=0).prod(-1)
+
+
+def box_overlaps(boxes: Tensor, others: Tensor) -> Tensor:
+    """IoU, broadcast."""
+    shared = box_areas(
+        torch.cat([boxes[..., :2].maximum(others[..., :2]), boxes[..., 2:].minimum(others[..., 2:])], -1)
+    )
+    return shared / (box_areas(boxes) + box_areas(others) - shared)
+
+
 def _convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
     layer = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU())
