@@ -1,4 +1,4 @@
-"""Every quality figure in the docs, as Markdown tables. Run `tune.py` and `tune_semantic.py` first, for their folds."""
+"""Every quality figure in the docs, as Markdown tables. Run `tune.py` and `tune_fusion.py` first, for their folds."""
 
 import argparse
 from pathlib import Path

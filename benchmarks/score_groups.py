@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 from cosal_torch.finishing.instances import find_instances
 from cosal_torch.io.folders import image_folders
 from cosal_torch.result import Result
-from episodes import texture
 from folds import FOLDS, class_of, fold_of
 from labelled import GROUP_SETS, REFINED_SETS, flips, load_named_groups
 from scoring import CPU, HEADLINE, boundary_f, box_iou, figures, flat, images_of, iou, is_speckled, mean
@@ -56,6 +56,18 @@ def strangers(data, methods):
             "members_lost": mean(one <= 0.5 for one in members),
             "auroc": mean(ranked),
         }
+
+
+def texture(example, generator):
+    """The plainest of a few small windows that miss the object, if any does."""
+
+    def window(share):
+        starts = [generator.randint(0, length - round(share * length)) for length in example.mask.shape]
+        return [slice(start, start + round(share * length)) for start, length in zip(starts, example.mask.shape)]
+
+    windows = [window(generator.uniform(0.2, 0.35)) for _ in range(12)]
+    crops = [example.image[:, rows, columns] for rows, columns in windows if not example.mask[rows, columns].any()]
+    return min(crops, key=lambda crop: F.adaptive_avg_pool2d(crop.float(), 4).std((1, 2)).sum(), default=None)
 
 
 def nothing_shared(data, methods):

@@ -10,7 +10,7 @@ import cosal_torch as ct
 from cosal_torch.group import Group
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.originals import hold_images
-from cosal_torch.methods.semantic.discovery import discover_objects
+from cosal_torch.methods.discovery import discover_objects
 from cosal_torch.runtime.precision import in_float32
 from labelled import PROMPT_KINDS, load_named_groups, prompt_from
 from scoring import figures, flat, images_of, iou, mean

@@ -71,10 +71,11 @@ def test_held_out_classes_are_never_drawn(data):
     assert (list(classes["objects"]), len(classes["salient"])) == (["bench", "person"], 5)
 
 
-def test_the_command_trains_every_weight(data, tmp_path, monkeypatch):
-    method = "lite"
+@pytest.mark.parametrize("method", ["lite", "semantic"])
+def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
     monkeypatch.setitem(cosegmenter.SIZES, "lite", 64)
-    monkeypatch.setattr(teacher, "KEPT_SIDE", 6)
+    for module in teacher, cosegmenter:
+        monkeypatch.setattr(module, "KEPT_SIDE", 6)
     files = f"--checkpoint={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"
     cosegmenter.main([method, str(data), "--steps=3", "--batch=24", "--device=cpu", "--keep-features", *files])
     load_network(partial(CoSegmenter, method), tmp_path / "out")

@@ -1,4 +1,4 @@
-"""Train the network of `lite`: python -m training.cosegmenter lite DATA"""
+"""Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
 
 import argparse
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from torch import Tensor
 from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.stack import Stack
 from cosal_torch.methods.support import SupportSet
-from cosal_torch.models.backbones import MOBILE_PATCH, MobileNet
+from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, MobileNet
 from cosal_torch.models.candidates import Ranking
 from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
 from cosal_torch.models.layers import CueReader
@@ -24,9 +24,9 @@ from training.loop import Recipe, mixed_precision, train
 from training.losses import mask_loss, soft_iou, weighted_mean
 from training.prompting import prompt
 from training.scenes import Role, render
-from training.teacher import Teacher
+from training.teacher import KEPT_SIDE, Teacher
 
-SIZES = {"lite": 256}
+SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
 _LEAST_PRESENT = 5e-4  # of the image
@@ -45,8 +45,10 @@ def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups
 
 
 class Losses:
-    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet, teacher: Teacher | None) -> None:
-        self.corpus, self.size, self.backbone, self.teacher = corpus, size, backbone, teacher
+    """`lite` runs its own backbone, and has the teacher only to imitate. `semantic` is given the teacher's features."""
+
+    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet | None, teacher: Teacher, distils: bool) -> None:
+        self.corpus, self.size, self.backbone, self.teacher, self.distils = corpus, size, backbone, teacher, distils
 
     def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
         device = self.corpus.photos.device
@@ -56,7 +58,7 @@ class Losses:
             marks, marked = prompt(roles[:, ::2, ::2], instances[:, ::2, ::2], kinds, has_negative)
             groups, stack = Groups.of([batch.length] * (len(images) // batch.length), images), Stack.of(images, device)
             support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
-            features = self.backbone(images / 255)
+            features = self.backbone(images / 255) if self.backbone else self.teacher.features(images, batch.layers)
         with mixed_precision(device):
             encoding = network.encode(images, features, marks)
             _, ranking, guesses = network.learn(encoding, groups, support, rounds=_ROUNDS)
@@ -86,7 +88,7 @@ class Losses:
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
         losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": 1.5 * torch.stack(presence).mean()}
-        if self.teacher:
+        if self.distils:
             embedding = encoding.patches.embedding
             taught = self.teacher.embedding(images, batch.layers, embedding.shape[2])
             losses["distillation"] = _TEACHING_WEIGHT * (1 - (embedding * taught).sum(2).mean())
@@ -116,11 +118,15 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     recipe = RECIPES[options.method].with_options(options)
     corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos)
-    size, teacher = SIZES[options.method], None
-    if "distillation" not in options.without:
-        kept_in = options.data / "corpus/features.npy" if options.keep_features else None
-        teacher = Teacher(corpus, options.semantic_backbone, size // MOBILE_PATCH, kept_in)
-    losses = Losses(corpus, size, MobileNet(options.lite_backbone, size).to(recipe.device), teacher)
+    if options.method == "lite":
+        size, backbone = SIZES["lite"], MobileNet(options.lite_backbone, SIZES["lite"]).to(recipe.device)
+        side = size // MOBILE_PATCH
+    else:
+        side = KEPT_SIDE if options.keep_features else SIZES["semantic"] // DINO_PATCH
+        size, backbone = side * DINO_PATCH, None
+    kept_in = options.data / "corpus/features.npy" if options.keep_features else None
+    teacher = Teacher(corpus, options.semantic_backbone, side, kept_in)
+    losses = Losses(corpus, size, backbone, teacher, backbone is not None and "distillation" not in options.without)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch)
     train(partial(_network, options.method, options.without), draw, losses, recipe)
 

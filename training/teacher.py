@@ -1,14 +1,15 @@
-"""DINOv2's features of a batch: what `lite`'s embedding is taught to imitate."""
+"""DINOv2's features of a batch: `semantic`'s input, and what `lite`'s embedding is taught to imitate."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from cosal_torch.models.backbones import DINO_PATCH, Dino
+from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino
 from cosal_torch.models.layers import to_tokens, unit
 from cosal_torch.runtime.precision import network_dtype
 from training.corpus import Corpus
@@ -26,8 +27,9 @@ def _load(backbone: str, side: int, device: torch.device) -> Dino:
 
 @torch.no_grad()
 def _planes(dino: Dino, images: Tensor) -> Tensor:
-    """(B, 3, S, S) uint8 -> (B, D, g, g)."""
-    return dino(images / 255)[0].float()
+    """(B, 3, S, S) uint8 -> (B, D + 1, g, g): the features, and last the attention as a multiple of its mean."""
+    features, attention = dino(images / 255)
+    return torch.cat([features.float(), attention[:, None] * attention[0].numel()], 1)
 
 
 def _kept_planes(corpus: Corpus, backbone: str, file: Path) -> Tensor:
@@ -56,13 +58,16 @@ class Teacher:
         else:
             self._kept, self._dino = None, _load(backbone, side, corpus.photos.device)
             sample = _planes(self._dino, corpus.photos[rows].permute(0, 3, 1, 2))
-        tokens = unit(to_tokens(sample)).flatten(0, 1)
+        tokens = unit(to_tokens(sample[:, :-1])).flatten(0, 1)
         self._axes = torch.linalg.eigh(tokens.T @ tokens).eigenvectors.flip(1)
 
-    def embedding(self, images: Tensor, layers: Sequence[Layers], depth: int) -> Tensor:
-        """(T, P, depth) unit vectors, along the features' principal axes."""
+    def features(self, images: Tensor, layers: Sequence[Layers]) -> BackboneFeatures:
         if self._kept is None:
             planes = _planes(self._dino, images)
         else:
             planes = render_planes(layers, self._corpus, self._kept, self._side)
-        return unit(to_tokens(planes) @ self._axes[:, :depth])
+        return BackboneFeatures([planes[:, :-1]], F.relu(planes[:, -1]), True)
+
+    def embedding(self, images: Tensor, layers: Sequence[Layers], depth: int) -> Tensor:
+        """(T, P, depth) unit vectors, along the features' principal axes."""
+        return unit(to_tokens(self.features(images, layers).levels[0]) @ self._axes[:, :depth])
