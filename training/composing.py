@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from training.corpus import UNSORTED, Annotation, Corpus, Thing
+from training.corpus import UNSORTED, Annotation, Corpus, Thing, whole_of
 from training.scenes import WHOLE, Box, Layer, Role, Scene, tint, warp
 
 PERSON = "person"
-_CLASS_AREAS = {"salient": (0.01, 0.9), "objects": (0.006, 0.8), "regions": (0.015, 0.5)}
+_CLASS_AREAS = {"salient": (0.01, 0.9), "objects": (0.006, 0.8), "regions": (0.015, 0.5), "parts": (0.012, 0.4)}
 _LEAST_PHOTOS, _MOST_WEIGHT = 4, 60
 _CUTOUT_AREA, _SOLID = 0.04, 0.78
 _MOST_TRIES = 1000
@@ -92,6 +92,7 @@ class Catalogue:
             kind: [label for label, some in classes.items() for _ in range(min(len(some), _MOST_WEIGHT))]
             for kind, classes in self.classes.items()
         }
+        self.parts_of_people = [label for label in self.classes["parts"] if whole_of(label) == PERSON]
         self.salient = [Cutout(source, source.things) for source in corpus.by_kind["salient"]]
         self.cutouts = {
             kind: [Cutout(one, [thing]) for one in corpus.by_kind[kind] for thing in one.things if thing.area > least]
@@ -215,6 +216,15 @@ class Composer:
             return [self.photo(cutout), self.scattered(others[0], Role.DISTRACTOR, self.between(0.25, 0.5))]
         target = self.scattered(cutout, Role.TARGET, self.between(0.18, 0.6))
         return [self.photo(others[0], Role.DISTRACTOR), *distractors[: self.pick([0, 1, 2])], target]
+
+    def overshadowed(self, cutout: Cutout) -> Scene:
+        """Small, and often partly hidden, in the photo of something else: what a user has to point out."""
+        place = self.place_for(cutout.box, self.between(0.1, 0.3))
+        scene = [self.photo(self.other_than(cutout.label), Role.DISTRACTOR), self.pasted(cutout, Role.TARGET, place)]
+        if self.chance(0.5):
+            shift = np.diff(np.reshape(place, (2, 2)), axis=0)[0] * self.random.choice([-0.4, 0.4], 2)
+            scene.append(self.pasted(self.other_than(cutout.label), Role.DISTRACTOR, place + np.tile(shift, 2)))
+        return scene
 
     def posts(self) -> Layer:
         source = self.pick(self.catalogue.by_kind["posts"])

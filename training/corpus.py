@@ -1,4 +1,4 @@
-"""The training photos as two memory-mapped arrays, with an index of their objects. They are built once, in DATA."""
+"""The training photos as memory-mapped arrays, with an index of their objects. They are built once, in DATA."""
 
 import json
 import pickle
@@ -12,14 +12,19 @@ import numpy as np
 import torch
 from PIL import Image, ImageFilter
 from scipy import ndimage
+from torch import Tensor
 
+from cosal_torch.registry import BACKBONES
 from training import drawings
+from training.features import kept_planes
 from training.outlines import name_classes, outline_photos
+from training.parts import number_parts
 
 PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
 UNSORTED = "unsorted"
 _MOST_OF_A_CLASS, _MOST_UNSORTED = 30, 500
 _LEAST_PIECE = 0.03  # of a salient mask
+_LEAST_DIVIDED, _LEAST_TO_CLUSTER = 0.06, 12  # an object's share of its photo, and photos of its class
 
 
 class Thing(NamedTuple):
@@ -36,11 +41,16 @@ class Annotation(NamedTuple):
     photo: int
     labels: int
     kind: str
-    """`salient`, `objects`, `regions` or a kind of drawing."""
+    """`salient`, `objects`, `regions`, `parts` or a kind of drawing."""
     things: list[Thing]
 
     def of_class(self, label: str) -> list[Thing]:
         return [thing for thing in self.things if thing.label == label]
+
+
+def whole_of(label: str) -> str:
+    """The class that a part belongs to. Any other label is its own."""
+    return label.partition("/")[0]
 
 
 class _Source(NamedTuple):
@@ -128,22 +138,60 @@ def _build(data: Path, folder: Path) -> None:
     (folder / "index.pickle").write_bytes(pickle.dumps([one for some in each for one in some if one.things]))
 
 
+def _divide(folder: Path) -> None:
+    """Add a map of parts for each large object of a common class."""
+    photos, labels, features = (np.load(folder / f"{name}.npy", "r") for name in ("photos", "labels", "features"))
+    by_class = defaultdict(list)
+    for source in pickle.loads((folder / "index.pickle").read_bytes()):
+        for label in sorted({thing.label for thing in source.things if source.kind in ("salient", "objects")}):
+            if sum(thing.area for thing in source.of_class(label)) > _LEAST_DIVIDED:
+                by_class[label].append(source)
+    maps: list[np.ndarray] = []
+    annotations = []
+    for label, sources in by_class.items():
+        if len(sources) < _LEAST_TO_CLUSTER:
+            continue
+        rows = [source.photo for source in sources]
+        masks = np.stack(
+            [np.isin(labels[one.labels], [thing.number for thing in one.of_class(label)]) for one in sources]
+        )
+        numbered = number_parts(*map(torch.from_numpy, (photos[rows], features[rows][..., :-1], masks))).numpy()
+        names = [f"{label}/{number}" for number in range(numbered.max())]
+        for photo, numbers in zip(rows, numbered):
+            annotations.append(Annotation(photo, len(labels) + len(maps), "parts", _things(numbers, names)))
+            maps.append(numbers)
+    np.save(folder / "parts.npy", np.stack(maps))
+    (folder / "parts.pickle").write_bytes(pickle.dumps(annotations))
+
+
 class Corpus:
     """`held_out` names classes to leave out: a photo that shows one is used only for its other classes."""
 
     def __init__(
-        self, data: Path, device: torch.device, held_out: Collection[str] = (), boxed_photos: int | None = None
+        self,
+        data: Path,
+        device: torch.device,
+        held_out: Collection[str] = (),
+        boxed_photos: int | None = None,
+        backbone: str = BACKBONES["semantic"],
     ) -> None:
         folder = data / "corpus"
+
+        def mapped(name: str) -> Tensor:
+            return torch.from_numpy(np.load(folder / f"{name}.npy", "c")).to(device)
+
         if not (data / "coco-boxes/classes.json").exists():
             outline_photos(data / "coco-boxes", device, most=boxed_photos)
-            name_classes(data / "coco-boxes", device)
+            name_classes(data / "coco-boxes", device, backbone)
         if not (folder / "index.pickle").exists():
             _build(data, folder)
-        self.photos, self.labels = (
-            torch.from_numpy(np.load(folder / f"{name}.npy", "c")).to(device) for name in ("photos", "labels")
-        )
+        self.photos = mapped("photos")
+        if not (folder / "parts.pickle").exists():
+            np.save(folder / "features.npy", kept_planes(self.photos, backbone).numpy())
+            _divide(folder)
+        self.features, self.labels = mapped("features"), torch.cat([mapped("labels"), mapped("parts")])
         self.by_kind: dict[str, list[Annotation]] = defaultdict(list)
-        for annotation in pickle.loads((folder / "index.pickle").read_bytes()):
-            if things := [thing for thing in annotation.things if thing.label not in held_out]:
-                self.by_kind[annotation.kind].append(annotation._replace(things=things))
+        for name in "index", "parts":
+            for annotation in pickle.loads((folder / f"{name}.pickle").read_bytes()):
+                if things := [thing for thing in annotation.things if whole_of(thing.label) not in held_out]:
+                    self.by_kind[annotation.kind].append(annotation._replace(things=things))

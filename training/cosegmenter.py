@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,16 +20,18 @@ from cosal_torch.models.layers import CueReader
 from cosal_torch.registry import BACKBONES
 from training.composing import Catalogue
 from training.corpus import Corpus
-from training.episodes import Batch, Mark, draw_batch
+from training.episodes import HARDER_KINDS, Batch, Mark, draw_batch
+from training.features import KEPT_SIDE
 from training.loop import Recipe, mixed_precision, train
 from training.losses import mask_loss, soft_iou, weighted_mean
 from training.prompting import prompt
 from training.scenes import Role, render
-from training.teacher import KEPT_SIDE, Teacher
+from training.teacher import Teacher
 
 SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
+_SECOND_RATE = 0.6  # of the first stage's
 _LEAST_PRESENT = 5e-4  # of the image
 _STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
@@ -95,13 +98,22 @@ class Losses:
         return losses
 
 
-def _network(name: str, without: Collection[str]) -> CoSegmenter:
+def _network(name: str, without: Collection[str], weights: Path | None = None) -> CoSegmenter:
     network = CoSegmenter(name)
+    if weights:
+        network.load_state_dict(safetensors.torch.load_file(weights))
     for reader in (module for module in network.modules() if isinstance(module, CueReader)):
         for family in set(without) & set(reader.weights):
             reader.weights[family].detach().zero_()
             reader.weights[family].requires_grad_(False)
     return network
+
+
+def _second_stage(first: Recipe, minutes: float | None) -> Recipe:
+    """As long as the first by default, with other batches and a checkpoint of its own."""
+    checkpoint = first.checkpoint and first.checkpoint.with_stem(f"{first.checkpoint.stem}-second")
+    rate, minutes = _SECOND_RATE * first.rate, minutes or first.minutes
+    return first._replace(rate=rate, seed=first.seed + 1, minutes=minutes, checkpoint=checkpoint)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -114,21 +126,24 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--keep-features", action="store_true", help="run DINOv2 once a photo, as a CPU must")
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
+    parser.add_argument("--second-minutes", type=float, help="of the second stage, if not as long as the first")
     RECIPES["lite"].add_options(parser)
     options = parser.parse_args(arguments)
     recipe = RECIPES[options.method].with_options(options)
-    corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos)
+    corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos, options.semantic_backbone)
     if options.method == "lite":
         size, backbone = SIZES["lite"], MobileNet(options.lite_backbone, SIZES["lite"]).to(recipe.device)
         side = size // MOBILE_PATCH
     else:
         side = KEPT_SIDE if options.keep_features else SIZES["semantic"] // DINO_PATCH
         size, backbone = side * DINO_PATCH, None
-    kept_in = options.data / "corpus/features.npy" if options.keep_features else None
-    teacher = Teacher(corpus, options.semantic_backbone, side, kept_in)
+    teacher = Teacher(corpus, side, None if options.keep_features else options.semantic_backbone)
     losses = Losses(corpus, size, backbone, teacher, backbone is not None and "distillation" not in options.without)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch)
-    train(partial(_network, options.method, options.without), draw, losses, recipe)
+    build = partial(_network, options.method, options.without)
+    train(build, draw, losses, recipe)
+    second = _second_stage(recipe, options.second_minutes)
+    train(partial(build, recipe.out), partial(draw, kinds=HARDER_KINDS), losses, second)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,18 @@
 """Episodes: groups of scenes that share an object, or nothing, with the prompts that a user might give."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from training.composing import PERSON, Catalogue, Composer, Cutout, are_one_family
-from training.corpus import UNSORTED
+from training.corpus import UNSORTED, whole_of
 from training.scenes import WHOLE, Layer, Layers, Role, Scene, by_depth, tint, warp
 
 _SMALLEST = 0.07  # of the side
+_COMPANIONS = (None, None, None, "twin", "twin", "other")
 _GROUP_LENGTHS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6, 6, 6, 8, 8, 8, 12, 12)
 
 
@@ -92,6 +93,26 @@ def class_of_regions(make: Composer, count: int) -> Episode:
     return Episode(scenes, label, 1, is_whole=False)
 
 
+def class_of_parts(make: Composer, count: int) -> Episode:
+    """The same part of each of a class's objects. The rest of them recurs too."""
+    catalogue = make.catalogue
+    label = make.pick(catalogue.parts_of_people if make.chance(0.35) else catalogue.labels["parts"])
+    scenes = [[make.photo(one)] for one in make.members("parts", label, count)]
+    return Episode(scenes, whole_of(label), 1, is_whole=False)
+
+
+def corrected_class(make: Composer, count: int) -> Episode:
+    """The prompt is on an image where the object is hard to find, and so is a poor example of it."""
+    if make.chance(0.5):
+        episode = salient_class(make, count)
+        hardest = make.overshadowed(make.members("salient", episode.label, 1)[0])
+    else:
+        episode = class_in_clutter(make, count)
+        some = make.members("objects", episode.label, 5)
+        hardest = [make.photo(min(some, key=lambda one: max(thing.area for thing in one.things)), least=1)]
+    return episode._replace(scenes=[hardest, *episode.scenes[1:]], prompt_chance=1, is_salient=False)
+
+
 def one_scene(make: Composer, count: int) -> Episode:
     """Views of one photo, as in a video or a burst."""
     kind = make.pick(["salient"] * 3 + ["objects", "regions"] * (count > 1))
@@ -138,12 +159,12 @@ def shared_scenery(make: Composer, count: int) -> Episode:
     return Episode(scenes, cutout.label, 0.15, stranger=lambda: list(back))
 
 
-def one_object(make: Composer, count: int) -> Episode:
+def one_object(make: Composer, count: int, companions: Sequence[str | None] = _COMPANIONS) -> Episode:
     """The very same thing in other places: turned, repeated, behind posts, or beside a twin or a constant companion."""
     cutout, size = make.any_cutout(), make.between(0.12, 0.7)
     is_plain, turn, has_posts = make.chance(0.3), math.pi * make.chance(0.25), make.chance(0.15)
     most_copies, least_zoom, backdrop = make.pick([1, 1, 1, 2, 4]), make.pick([1, 1, 0.5, 0.25]), make.backdrop()
-    companion = make.pick([None, None, None, "twin", "twin", "other"]) if count > 1 else None
+    companion = make.pick(companions) if count > 1 else None
     twin_colours = tint(make.random.uniform(1.2, 5), make.between(1, 2), gain=np.exp(make.random.normal(0, 0.35, 3)))
     other, size = make.any_cutout(), min(size, 0.38) if companion or most_copies > 1 else size
 
@@ -164,6 +185,10 @@ def one_object(make: Composer, count: int) -> Episode:
     return Episode(
         scenes, cutout.label, 1 if companion else 0.45, stranger=lambda: scene(False), has_twin=companion == "twin"
     )
+
+
+def twins(make: Composer, count: int) -> Episode:
+    return one_object(make, count, ["twin"])
 
 
 def part_of_object(make: Composer, count: int) -> Episode:
@@ -241,6 +266,18 @@ KINDS: Kinds = {
     drawn_things: 3,
     nothing_shared: 8,
 }
+HARDER_KINDS: Kinds = KINDS | {
+    salient_class: 22,
+    class_in_clutter: 22,
+    class_of_regions: 5,
+    class_of_parts: 9,
+    corrected_class: 10,
+    shared_scenery: 9,
+    one_object: 8,
+    twins: 6,
+    nothing_shared: 10,
+}
+"""For the second stage: more of what only a prompt, or only the group, can decide."""
 _OF_ONE_PHOTO: Kinds = {one_scene: 70, one_object: 22, nothing_shared: 8}
 
 

@@ -1,0 +1,30 @@
+"""DINOv2's features of training images."""
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from cosal_torch.models.backbones import DINO_PATCH, Dino
+from cosal_torch.runtime.precision import network_dtype
+
+KEPT_SIDE = 18
+"""Patches along a side of the features that are kept for each photo."""
+_BATCH_ON_CPU, _BATCH_ON_GPU = 2, 128
+
+
+def load_dino(backbone: str, side: int, device: torch.device) -> Dino:
+    return Dino(backbone, side * DINO_PATCH).to(device, network_dtype(device))
+
+
+@torch.no_grad()
+def feature_planes(dino: Dino, images: Tensor) -> Tensor:
+    """(B, 3, S, S) uint8 -> (B, D + 1, g, g): the features, and last the attention as a multiple of its mean."""
+    features, attention = dino(images / 255)
+    return torch.cat([features.float(), attention[:, None] * attention[0].numel()], 1)
+
+
+def kept_planes(photos: Tensor, backbone: str) -> Tensor:
+    """(N, S, S, 3) uint8 -> (N, g, g, D + 1) in half precision, on the CPU."""
+    dino, photos = load_dino(backbone, KEPT_SIDE, photos.device), photos.permute(0, 3, 1, 2)
+    batches = tqdm(photos.split(_BATCH_ON_CPU if photos.is_cpu else _BATCH_ON_GPU), "Features", mininterval=30)
+    return torch.cat([feature_planes(dino, batch).permute(0, 2, 3, 1).half().cpu() for batch in batches])
