@@ -14,9 +14,13 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 from torch import Tensor
 
+from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.io.files import file_digest
+from cosal_torch.io.images import read_image
+from cosal_torch.models.backbones import DINO_PATCH
 from cosal_torch.registry import BACKBONES
 from training import drawings
-from training.features import kept_planes
+from training.features import KEPT_SIDE, kept_planes
 from training.outlines import name_classes, outline_photos
 from training.parts import number_parts
 
@@ -66,11 +70,14 @@ def masked_photos(folder: Path) -> Iterator[Path]:
         yield from sorted(of_class.iterdir())[-(_MOST_UNSORTED if of_class.name == UNSORTED else _MOST_OF_A_CLASS) :]
 
 
+def _mask_of(photo: Path) -> Path:
+    return photo.parents[2] / "masks" / photo.parent.name / f"{photo.stem}.png"
+
+
 def _sources(data: Path) -> Iterator[_Source]:
     for name, kind in ("duts", "salient"), ("coco-single", "objects"):
         for photo in masked_photos(data / name):
-            label = photo.parent.name
-            yield _Source(photo, data / name / "masks" / label / f"{photo.stem}.png", [(kind, label)])
+            yield _Source(photo, _mask_of(photo), [(kind, photo.parent.name)])
     classes = json.loads((data / "coco-boxes/classes.json").read_text())
     for photo in sorted((data / "coco-boxes/images").iterdir()):
         if photo.stem in classes:
@@ -164,34 +171,58 @@ def _divide(folder: Path) -> None:
     (folder / "parts.pickle").write_bytes(pickle.dumps(annotations))
 
 
-class Corpus:
+class Corpus(NamedTuple):
+    photos: Tensor
+    """(N, S, S, 3) uint8."""
+    features: Tensor
+    """(N, g, g, D + 1): DINOv2's, and its attention."""
+    labels: Tensor
+    """(M, s, s) uint8: maps of numbered things."""
+    by_kind: dict[str, list[Annotation]]
+
+
+def load_corpus(
+    data: Path,
+    device: torch.device,
+    held_out: Collection[str] = (),
+    boxed_photos: int | None = None,
+    backbone: str = BACKBONES["semantic"],
+) -> Corpus:
     """`held_out` names classes to leave out: a photo that shows one is used only for its other classes."""
+    folder = data / "corpus"
 
-    def __init__(
-        self,
-        data: Path,
-        device: torch.device,
-        held_out: Collection[str] = (),
-        boxed_photos: int | None = None,
-        backbone: str = BACKBONES["semantic"],
-    ) -> None:
-        folder = data / "corpus"
+    def mapped(name: str) -> Tensor:
+        return torch.from_numpy(np.load(folder / f"{name}.npy", "c")).to(device)
 
-        def mapped(name: str) -> Tensor:
-            return torch.from_numpy(np.load(folder / f"{name}.npy", "c")).to(device)
+    if not (data / "coco-boxes/classes.json").exists():
+        outline_photos(data / "coco-boxes", device, most=boxed_photos)
+        name_classes(data / "coco-boxes", device, backbone)
+    if not (folder / "index.pickle").exists():
+        _build(data, folder)
+    if not (folder / "parts.pickle").exists():
+        np.save(folder / "features.npy", kept_planes(mapped("photos"), backbone, KEPT_SIDE).numpy())
+        _divide(folder)
+    by_kind = defaultdict(list)
+    for name in "index", "parts":
+        for annotation in pickle.loads((folder / f"{name}.pickle").read_bytes()):
+            if things := [thing for thing in annotation.things if whole_of(thing.label) not in held_out]:
+                by_kind[annotation.kind].append(annotation._replace(things=things))
+    return Corpus(mapped("photos"), mapped("features"), torch.cat([mapped("labels"), mapped("parts")]), by_kind)
 
-        if not (data / "coco-boxes/classes.json").exists():
-            outline_photos(data / "coco-boxes", device, most=boxed_photos)
-            name_classes(data / "coco-boxes", device, backbone)
-        if not (folder / "index.pickle").exists():
-            _build(data, folder)
-        self.photos = mapped("photos")
-        if not (folder / "parts.pickle").exists():
-            np.save(folder / "features.npy", kept_planes(self.photos, backbone).numpy())
-            _divide(folder)
-        self.features, self.labels = mapped("features"), torch.cat([mapped("labels"), mapped("parts")])
-        self.by_kind: dict[str, list[Annotation]] = defaultdict(list)
-        for name in "index", "parts":
-            for annotation in pickle.loads((folder / f"{name}.pickle").read_bytes()):
-                if things := [thing for thing in annotation.things if whole_of(thing.label) not in held_out]:
-                    self.by_kind[annotation.kind].append(annotation._replace(things=things))
+
+def load_groups(folder: Path, device: torch.device, held_out: Collection[str], backbone: str, side: int) -> Corpus:
+    """A few photos in `images/GROUP` with their `masks/GROUP`, and features on a grid of `side`.
+
+    No photo of a group that is held out is used, even if another group has it too.
+    """
+    paths = list(masked_photos(folder))
+    unseen = {file_digest(path) for path in paths if path.parent.name in held_out}
+    paths = [path for path in paths if file_digest(path) not in unseen]
+    photos = torch.cat([resize_images(read_image(path)[None], side * DINO_PATCH) for path in paths]).to(device)
+    labels = [_numbers(Image.open(_mask_of(path)), "objects", path.parent.name) for path in paths]
+    annotations = [
+        Annotation(row, row, "objects", _things(labels[row], path.parent.name)) for row, path in enumerate(paths)
+    ]
+    photos = photos.permute(0, 2, 3, 1)
+    features, by_kind = kept_planes(photos, backbone, side).to(device), defaultdict(list, objects=annotations)
+    return Corpus(photos, features, torch.from_numpy(np.stack(labels)).to(device), by_kind)

@@ -1,10 +1,11 @@
 """Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
@@ -19,8 +20,8 @@ from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_f
 from cosal_torch.models.layers import CueReader
 from cosal_torch.registry import BACKBONES
 from training.composing import Catalogue
-from training.corpus import Corpus
-from training.episodes import HARDER_KINDS, Batch, Mark, draw_batch
+from training.corpus import Corpus, load_corpus, load_groups
+from training.episodes import HARDER_KINDS, Batch, Mark, draw_batch, prompted_group
 from training.features import KEPT_SIDE
 from training.loop import Recipe, mixed_precision, train
 from training.losses import mask_loss, soft_iou, weighted_mean
@@ -31,7 +32,9 @@ from training.teacher import Teacher
 SIZES = {"lite": 256, "semantic": 336}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
-_SECOND_RATE = 0.6  # of the first stage's
+_SECOND_RATE, _LAST_RATE = 0.6, 0.25  # of the first stage's
+_LAST_STEPS, _LAST_LENGTH = 60, 8
+_LAST_SHARE = 0.5  # of the last stage's steps are on its own groups. The rest keep what was learnt before
 _LEAST_PRESENT = 5e-4  # of the image
 _STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
@@ -116,6 +119,24 @@ def _second_stage(first: Recipe, minutes: float | None) -> Recipe:
     return first._replace(rate=rate, seed=first.seed + 1, minutes=minutes, checkpoint=checkpoint)
 
 
+def _last_stage(
+    build: Callable[[], CoSegmenter],
+    draws: list[Callable[[np.random.Generator], Batch]],
+    losses: list[Losses],
+    first: Recipe,
+) -> None:
+    """`draws` and `losses` are those of the corpus, and of the stage's own groups."""
+
+    def draw(random: np.random.Generator) -> tuple[int, Batch]:
+        source = int(random.random() < _LAST_SHARE)
+        return source, draws[source](random)
+
+    recipe = first._replace(
+        steps=_LAST_STEPS, minutes=None, rate=_LAST_RATE * first.rate, seed=first.seed + 2, checkpoint=None
+    )
+    train(build, draw, lambda network, drawn: losses[drawn[0]](network, drawn[1]), recipe)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("method", choices=ARCHITECTURES)
@@ -127,10 +148,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
     parser.add_argument("--second-minutes", type=float, help="of the second stage, if not as long as the first")
+    parser.add_argument("--groups", type=Path, help="for a short last stage: a few groups that need a prompt")
     RECIPES["lite"].add_options(parser)
     options = parser.parse_args(arguments)
     recipe = RECIPES[options.method].with_options(options)
-    corpus = Corpus(options.data, recipe.device, options.hold_out, options.boxed_photos, options.semantic_backbone)
+    corpus = load_corpus(options.data, recipe.device, options.hold_out, options.boxed_photos, options.semantic_backbone)
     if options.method == "lite":
         size, backbone = SIZES["lite"], MobileNet(options.lite_backbone, SIZES["lite"]).to(recipe.device)
         side = size // MOBILE_PATCH
@@ -143,7 +165,16 @@ def main(arguments: list[str] | None = None) -> None:
     build = partial(_network, options.method, options.without)
     train(build, draw, losses, recipe)
     second = _second_stage(recipe, options.second_minutes)
-    train(partial(build, recipe.out), partial(draw, kinds=HARDER_KINDS), losses, second)
+    build, draw = partial(build, recipe.out), partial(draw, kinds=HARDER_KINDS)
+    train(build, draw, losses, second)
+    if options.groups:
+        size = SIZES[options.method]
+        groups = load_groups(
+            options.groups, recipe.device, options.hold_out, options.semantic_backbone, size // DINO_PATCH
+        )
+        own_losses = Losses(groups, size, backbone, Teacher(groups, size // DINO_PATCH, None), distils=False)
+        own_draw = partial(draw_batch, Catalogue(groups), recipe.batch, kinds={prompted_group: 1}, length=_LAST_LENGTH)
+        _last_stage(build, [draw, own_draw], [losses, own_losses], recipe)
 
 
 if __name__ == "__main__":

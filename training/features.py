@@ -23,8 +23,8 @@ def feature_planes(dino: Dino, images: Tensor) -> Tensor:
     return torch.cat([features.float(), attention[:, None] * attention[0].numel()], 1)
 
 
-def kept_planes(photos: Tensor, backbone: str) -> Tensor:
-    """(N, S, S, 3) uint8 -> (N, g, g, D + 1) in half precision, on the CPU."""
-    dino, photos = load_dino(backbone, KEPT_SIDE, photos.device), photos.permute(0, 3, 1, 2)
+def kept_planes(photos: Tensor, backbone: str, side: int) -> Tensor:
+    """(N, S, S, 3) uint8 -> (N, side, side, D + 1) in half precision, on the CPU."""
+    dino, photos = load_dino(backbone, side, photos.device), photos.permute(0, 3, 1, 2)
     batches = tqdm(photos.split(_BATCH_ON_CPU if photos.is_cpu else _BATCH_ON_GPU), "Features", mininterval=30)
     return torch.cat([feature_planes(dino, batch).permute(0, 2, 3, 1).half().cpu() for batch in batches])

@@ -11,7 +11,7 @@ from torch import Tensor
 from cosal_torch.models.instance_splitter import SIDE, STRIDE, WEIGHTS_FILE, InstanceSplitter, box_overlaps
 from training import episodes
 from training.composing import PERSON, Catalogue, Composer
-from training.corpus import Corpus
+from training.corpus import Corpus, load_corpus
 from training.episodes import Batch, Episode, draw_batch
 from training.loop import Recipe, mixed_precision, train
 from training.losses import weighted_mean
@@ -98,7 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
     RECIPE.add_options(parser)
     options = parser.parse_args(arguments)
     recipe = RECIPE.with_options(options)
-    corpus = Corpus(options.data, recipe.device, boxed_photos=options.boxed_photos)
+    corpus = load_corpus(options.data, recipe.device, boxed_photos=options.boxed_photos)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch, kinds=_KINDS, length=2)
     train(InstanceSplitter, draw, partial(_losses, corpus), recipe)
 
