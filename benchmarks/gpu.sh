@@ -13,7 +13,7 @@ wheels=${WHEELS:+$(realpath "$WHEELS")}
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD:$PWD/kernels${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
 device=${DEVICE:-cuda}
-tables=(python benchmarks/gpu.py --device "$device" --pairs "${PAIRS:-256}" ${photos:+--photos "$photos"} --tables)
+tables=(python -m benchmarks.speed.gpu --device "$device" --pairs "${PAIRS:-256}" ${photos:+--photos "$photos"} --tables)
 on_the_card="cuda and not (test_cuda_path or compiles_without) or kernel_equals or runs_every_kernel"
 on_the_card+=" or depend_on_tf32 and not cpu"
 failed=()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-import counts
+from benchmarks.speed import counts
 from cosal_torch import ops
 from cosal_torch.bench import job as bench_job
 from cosal_torch.bench import tables as bench

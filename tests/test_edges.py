@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from torch._subclasses import FakeTensorMode
 
 import cosal_torch as ct
+from benchmarks.quality.scoring import boundary_f
 from cosal_torch.batch_result import BatchResult
 from cosal_torch.finishing.edges import mattes
 from cosal_torch.finishing.layers import Stencils, draw_each_size
@@ -21,7 +22,6 @@ from cosal_torch.io.originals import Original
 from cosal_torch.models.edge_refiner import EdgeRefiner
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.trees import rows_of
-from scoring import boundary_f
 from support import gap, iou
 from training import edges as training
 

@@ -143,7 +143,7 @@ def test_operator_declares_its_shapes_and_has_a_cuda_kernel(name, make, sizes):
 def test_kernels_compile_once_and_fit_every_card():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     environment["TRITON_DISABLE_LINE_INFO"] = "1"  # which only slows the compiler
-    command = [sys.executable, ROOT / "benchmarks/compile_kernels.py"]
+    command = [sys.executable, ROOT / "tests/compile_kernels.py"]
     builds = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
     defaults = [build for build in builds if build["settings"] == "default"]
     for card in 75, 80, 86, 89, 90:

@@ -11,10 +11,10 @@ from scipy import ndimage
 from torchvision.ops import masks_to_boxes
 
 import cosal_torch as ct
+from benchmarks.quality.scoring import is_speckled
 from cosal_torch import functional
 from cosal_torch.functional.masks.matting import cut_out
 from cosal_torch.functional.masks.morphology import erode
-from scoring import is_speckled
 from support import WEIGHT_FREE, contents, cosal, hwc, index_rows, iou, pixels
 
 

@@ -6,12 +6,12 @@ import torch
 from PIL import Image, ImageDraw
 
 import cosal_torch as ct
-from corruptions import FRAMES, burst, darkened, greyed, on_backdrop
+from benchmarks.quality.corruptions import FRAMES, burst, darkened, greyed, on_backdrop
+from benchmarks.quality.labelled import Example
 from cosal_torch.functional.image.frames import frame_depths
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
 from cosal_torch.reference.views import View
-from labelled import Example
 from support import WEIGHT_FREE, gap, hwc, iou
 
 

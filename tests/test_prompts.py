@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
-from labelled import PROMPT_KINDS, prompt_from
+from benchmarks.quality.labelled import PROMPT_KINDS, prompt_from
 from support import iou
 
 SIDE = 240

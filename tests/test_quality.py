@@ -1,6 +1,6 @@
 """The quality bars that are quick to check. They are of the shipped fits, which have seen these images.
 
-`benchmarks/quality.py` measures all the figures, with fits that have not.
+`benchmarks.quality` measures all the figures, with fits that have not.
 """
 
 import json
@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import spearmanr
 
 import cosal_torch as ct
-import scoring
-from labelled import load_named_groups
+from benchmarks.quality import scoring
+from benchmarks.quality.labelled import load_named_groups
 from support import cosal
 
 

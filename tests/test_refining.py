@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
+from benchmarks.quality.labelled import load_named_groups
+from benchmarks.quality.scoring import boundary_f, mean
 from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.functional import mask_boxes, resize
 from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.registry import REFINERS
-from labelled import load_named_groups
-from scoring import boundary_f, mean
 from support import iou
 
 pytest.importorskip("transformers")

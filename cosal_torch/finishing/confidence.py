@@ -10,7 +10,7 @@ from cosal_torch.functional.masks.quality_cues import QualityCues, quality_cues
 from cosal_torch.runtime.constants import vector
 
 WEIGHTS_FILE = Path(__file__).with_name("confidence.json")
-"""For each method, a weight for each sign and a bias. `benchmarks/tune_confidence.py` writes it, with its scores."""
+"""For each method, a weight for each sign and a bias. `fitting/confidence.py` writes it, with its scores."""
 
 _FITTED = json.loads(WEIGHTS_FILE.read_bytes())
 

@@ -1,6 +1,6 @@
 """Weighing SAM's proposals against the map. Where none can be trusted, the map stands.
 
-`benchmarks/tune_fusion.py` fits the network, and writes `fusion.safetensors` with its scores in the metadata.
+`fitting/fusion.py` fits the network, and writes `fusion.safetensors` with its scores in the metadata.
 """
 
 from pathlib import Path

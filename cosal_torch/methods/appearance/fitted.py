@@ -1,4 +1,4 @@
-"""The numbers of `appearance`, written by `benchmarks/tune.py`. `weights.py` says what each means.
+"""The numbers of `appearance`, written by `fitting/appearance.py`. `weights.py` says what each means.
 
 Max F of the same recipe on classes that it was not fitted on:
 imagepair 0.928, icoseg 0.818, msrc 0.815, pascal 0.623, coco 0.270, davis 0.597.

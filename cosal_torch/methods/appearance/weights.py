@@ -1,4 +1,4 @@
-"""What each fitted number of `appearance` means. `benchmarks/tune.py` writes their values to `fitted.py`."""
+"""What each fitted number of `appearance` means. `fitting/appearance.py` writes their values to `fitted.py`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

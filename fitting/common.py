@@ -2,21 +2,17 @@
 
 import multiprocessing
 import os
-from pathlib import Path
 
 import torch
 
+from benchmarks.quality.folds import FOLDS
+from benchmarks.quality.labelled import PROMPT_KINDS, prompt_from
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.functional.image.views import into_view
 from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.marking import draw_marks
 from cosal_torch.methods.marks import confine_to_boxes
 from cosal_torch.methods.stack import Stack
-from folds import FOLDS
-from labelled import PROMPT_KINDS, prompt_from
-
-FITS = Path(__file__).parents[1] / "out/fits"
-"""Where each fold's fit is kept, for `quality.py` to score with."""
 
 HELD_OUT = (*range(FOLDS), None)
 """The fit that holds no fold out is the one that ships."""

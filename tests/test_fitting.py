@@ -7,15 +7,13 @@ import pytest
 import safetensors.torch
 import torch
 
-import tune
-import tune_confidence
-import tune_fusion
+from benchmarks.quality.folds import FOLDS, fold_of
+from benchmarks.quality.labelled import GROUP_SETS, Example
 from cosal_torch.finishing.refining.fusion import Evidence, Fusion
 from cosal_torch.finishing.refining.proposals import Proposals
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.methods.appearance import Appearance
-from folds import FOLDS, fold_of
-from labelled import GROUP_SETS, Example
+from fitting import appearance, confidence, fusion
 
 SIDE = 112
 
@@ -37,18 +35,20 @@ def groups(working, truths):
 
 
 def test_tuning_appearance_improves_it_and_writes_a_module(groups, tmp_path):
-    described = {name: [tune.describe(image, mask[None]) for image, mask in one] for name, one in groups.items()}
+    described = {name: [appearance.describe(image, mask[None]) for image, mask in one] for name, one in groups.items()}
     sets, settings = (*GROUP_SETS, "clothes"), Namespace(steps=6, collages=4, rate=0.04)
     pairs = {f"{name}{start}": one[start : start + 2] for name, one in groups.items() for start in (0, 2, 4)}
-    weights = tune.fit({"imagepair": pairs, "icoseg": groups}, dict.fromkeys(sets, described), settings, held_out=3)
+    weights = appearance.fit(
+        {"imagepair": pairs, "icoseg": groups}, dict.fromkeys(sets, described), settings, held_out=3
+    )
 
     def loss(weights):
         method = Appearance()
         method.weights = weights
-        return sum(tune.map_loss(tune.judge(method, items)[1], items) for items in described.values())
+        return sum(appearance.map_loss(appearance.judge(method, items)[1], items) for items in described.values())
 
-    assert loss(weights) < loss(tune.START)
-    tune.write_module(weights, {"icoseg": 0.5}, tmp_path / "fitted.py")
+    assert loss(weights) < loss(appearance.START)
+    appearance.write_module(weights, {"icoseg": 0.5}, tmp_path / "fitted.py")
     assert runpy.run_path(tmp_path / "fitted.py")["WEIGHTS"] == weights
 
 
@@ -57,15 +57,15 @@ def test_fusion_learns_to_trust_a_right_proposal_over_a_wrong_map():
     truth[:, 8:24, 8:24] = 1
     proposals = Proposals((20 * truth - 10)[:, None].expand(-1, 6, -1, -1), torch.full((1, 6), 0.9))
     evidence = Evidence.of(proposals, 0.2 + 0.6 * truth.roll(4, 2), torch.randn(1, 8, 8, 8))
-    case = tune_fusion.Case("davis", 0, evidence, truth.flatten(1))
-    fusion = Fusion()
-    fusion.load_state_dict(safetensors.torch.load(tune_fusion.fit([case], 40, held_out=None)))
-    assert torch.equal(fusion(evidence) > 0, case.truth > 0)
+    case = fusion.Case("davis", 0, evidence, truth.flatten(1))
+    network = Fusion()
+    network.load_state_dict(safetensors.torch.load(fusion.fit([case], 40, held_out=None)))
+    assert torch.equal(network(evidence) > 0, case.truth > 0)
 
 
 def test_the_confidence_fit_recovers_a_known_rule():
     signs, rule = torch.randn(500, 3), torch.tensor([1.0, -0.5, 0.0])
-    weights, bias = tune_confidence.regress(signs, (signs @ rule + 0.3).sigmoid())
+    weights, bias = confidence.regress(signs, (signs @ rule + 0.3).sigmoid())
     torch.testing.assert_close(weights, rule, atol=0.03, rtol=0)
     assert bias == pytest.approx(0.3, abs=0.03)
 

@@ -10,7 +10,7 @@ from PIL import Image
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.io.originals import read_shrunk
 
-EXAMPLES = Path(__file__).parents[1] / "examples/images"
+EXAMPLES = Path(__file__).parents[2] / "examples/images"
 
 
 def example_pair(side):

@@ -4,9 +4,9 @@ import random
 
 import torch
 
+from benchmarks.quality.labelled import Example
 from cosal_torch.functional import mask_boxes, resize
 from cosal_torch.functional.image.colour import round_to_uint8
-from labelled import Example
 
 SIDE = 224
 

@@ -9,12 +9,23 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from benchmarks.quality.folds import FOLDS, class_of, fold_of
+from benchmarks.quality.labelled import GROUP_SETS, REFINED_SETS, flips, load_named_groups
+from benchmarks.quality.scoring import (
+    CPU,
+    HEADLINE,
+    boundary_f,
+    box_iou,
+    figures,
+    flat,
+    images_of,
+    iou,
+    is_speckled,
+    mean,
+)
 from cosal_torch.finishing.instances import find_instances
 from cosal_torch.io.folders import image_folders
 from cosal_torch.result import Result
-from folds import FOLDS, class_of, fold_of
-from labelled import GROUP_SETS, REFINED_SETS, flips, load_named_groups
-from scoring import CPU, HEADLINE, boundary_f, box_iou, figures, flat, images_of, iou, is_speckled, mean
 
 
 def group_sets(data, methods):

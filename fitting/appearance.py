@@ -17,8 +17,10 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from collages import collages
-from corruptions import greyed
+from benchmarks.quality.corruptions import greyed
+from benchmarks.quality.folds import FITS, fold_of
+from benchmarks.quality.labelled import GROUP_SETS, flips, load_named_groups, strangers
+from benchmarks.quality.scoring import CrossValidated, max_f
 from cosal_torch.functional import Regions, describe_regions, region_means
 from cosal_torch.functional.matching.evidence import ColourEvidence
 from cosal_torch.functional.regions.description import Features
@@ -36,10 +38,8 @@ from cosal_torch.methods.appearance.weights import (
     RoundWeights,
     Weights,
 )
-from fitting import FITS, HELD_OUT, in_processes, one_group, viewed
-from folds import fold_of
-from labelled import GROUP_SETS, flips, load_named_groups, strangers
-from scoring import CrossValidated, max_f
+from fitting.collages import collages
+from fitting.common import HELD_OUT, in_processes, one_group, viewed
 
 SIDE = 128
 SET_WEIGHTS = {"imagepair": 1, "icoseg": 2, "msrc": 1, "pascal": 1, "coco": 0.15, "davis": 0.25, "collages": 0.7}
@@ -253,7 +253,7 @@ def fit(examples, described, arguments, held_out):
 
 def write_module(weights, scores, path):
     names = ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
-    text = f'''"""The numbers of `appearance`, written by `benchmarks/tune.py`. `weights.py` says what each means.
+    text = f'''"""The numbers of `appearance`, written by `fitting/appearance.py`. `weights.py` says what each means.
 
 Max F of the same recipe on classes that it was not fitted on:
 {names}.

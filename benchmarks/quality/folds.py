@@ -1,6 +1,10 @@
 """Folds by class across the labelled sets, so that no class or video is scored by numbers fitted on it."""
 
+from pathlib import Path
+
 FOLDS = 4
+FITS = Path(__file__).parents[2] / "out/fits"
+"""Where each fold's fit is kept, to score with."""
 
 # A group's class is its name, unless it is listed here. iCoseg's groups are listed by their numbers.
 _GROUPS_BY_CLASS = {

@@ -1,6 +1,6 @@
 """How soon `cosal label` answers a click, and how soon the rest of the group follows, as seen in Chromium.
 
-    PYTHONPATH=tests python benchmarks/label_speed.py [--photos 200] [--size 1600x1200] [--method lite]
+    PYTHONPATH=tests python -m benchmarks.speed.label_page [--photos 200] [--size 1600x1200] [--method lite]
 
 A click is timed from the button's release to the frame in which the page draws the mask that answers it.
 """
@@ -14,10 +14,10 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+from benchmarks.tables import print_table
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.registry import DEFAULT_METHOD
 from labelling import chromium, labelling, point_on_page
-from tables import print_table
 
 _SCENE_SIDE = 256
 _GRID_PHOTOS, _SCROLLED_FRAMES = 20_000, 240

@@ -1,16 +1,16 @@
-"""Every quality figure in the docs, as Markdown tables. Run `tune.py` and `tune_fusion.py` first, for their folds."""
+"""Every quality figure in the docs, as Markdown tables. The scripts in `fitting/` write the folds' fits."""
 
 import argparse
 from pathlib import Path
 
-from fitting import FITS
-from score_groups import following, group_sets, instances, nothing_shared, refinement, strangers
-from score_guidance import classes, corrections, discovery, prompts, small_folders, unrelated_products
-from score_hard import hard
-from score_papers import cut_quality, paper_variants, single_images, table_ii
-from score_robustness import awkward, corrupted_icoseg
-from scoring import CrossValidated
-from tables import print_table
+from benchmarks.quality.folds import FITS
+from benchmarks.quality.groups import following, group_sets, instances, nothing_shared, refinement, strangers
+from benchmarks.quality.guidance import classes, corrections, discovery, prompts, small_folders, unrelated_products
+from benchmarks.quality.hard import hard
+from benchmarks.quality.papers import cut_quality, paper_variants, single_images, table_ii
+from benchmarks.quality.robustness import awkward, corrupted_icoseg
+from benchmarks.quality.scoring import CrossValidated
+from benchmarks.tables import print_table
 
 LEARNED = ("lite", "semantic")
 FITTED = (*LEARNED, "appearance")

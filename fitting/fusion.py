@@ -15,17 +15,17 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 
+from benchmarks.quality.folds import FITS, fold_of
+from benchmarks.quality.labelled import REFINED_SETS, load_named_groups
+from benchmarks.quality.scoring import CPU, CrossValidated, images_of, iou, mean
 from cosal_torch.finishing.refining.fusion import WEIGHTS_FILE, Evidence, Fusion
 from cosal_torch.finishing.refining.refiner import Refiner
 from cosal_torch.finishing.refining.sam import OUTLINE_SIDE, SIDE
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.registry import REFINERS
 from cosal_torch.runtime.precision import in_float32
-from descent import descend
-from fitting import FITS, HELD_OUT, in_processes
-from folds import fold_of
-from labelled import REFINED_SETS, load_named_groups
-from scoring import CPU, CrossValidated, images_of, iou, mean
+from fitting.common import HELD_OUT, in_processes
+from fitting.descent import descend
 
 IMAGES_PER_STEP = 8
 PIXEL_STRIDE = 7

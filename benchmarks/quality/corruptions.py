@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from benchmarks.quality.labelled import Example
 from cosal_torch.functional import mask_boxes, resize
 from cosal_torch.functional.image.colour import round_to_uint8
 from cosal_torch.io.images import read_image
-from labelled import Example
 
 
 def as_jpeg(image, quality=80):

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import cosal_torch as ct
 from cosal_torch.io.images import read_image
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 METHODS = ("paper", "appearance", "lite", "semantic")
 
 

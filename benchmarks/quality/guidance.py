@@ -7,13 +7,13 @@ import torch
 from scipy.optimize import linear_sum_assignment
 
 import cosal_torch as ct
+from benchmarks.quality.labelled import PROMPT_KINDS, load_named_groups, prompt_from
+from benchmarks.quality.scoring import figures, flat, images_of, iou, mean
 from cosal_torch.group import Group
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.originals import hold_images
 from cosal_torch.methods.discovery import discover_objects
 from cosal_torch.runtime.precision import in_float32
-from labelled import PROMPT_KINDS, load_named_groups, prompt_from
-from scoring import figures, flat, images_of, iou, mean
 
 _MIXTURES, _SMALL_FOLDERS = 30, 20
 _HARM = 0.2  # in IoU

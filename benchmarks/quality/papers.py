@@ -6,15 +6,15 @@ import torch
 from torchvision.ops import box_iou
 
 import cosal_torch as ct
-import scoring
+from benchmarks.quality import scoring
+from benchmarks.quality.labelled import load_groups
+from benchmarks.quality.scoring import HEADLINE, flat, images_of
 from cosal_torch import functional
 from cosal_torch.data import GroupFolder
 from cosal_torch.functional.saliency.crops import whole_pixel_boxes
 from cosal_torch.io.images import read_image
 from cosal_torch.methods import SINGLE_IMAGE_METHODS
 from cosal_torch.reference import cut
-from labelled import load_groups
-from scoring import HEADLINE, flat, images_of
 
 # Recall, precision and F of Table II in Li and Ngan's paper, which calls `stop` "sign".
 TABLE_II = {

@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from scipy.stats import spearmanr
 
+from benchmarks.quality.folds import FITS, FOLDS, fold_of
+from benchmarks.quality.labelled import GROUP_SETS, load_named_groups
+from benchmarks.quality.scoring import CrossValidated, images_of, iou
 from cosal_torch.finishing.confidence import WEIGHTS_FILE
 from cosal_torch.functional.masks.quality_cues import QualityCues, quality_cues
 from cosal_torch.registry import METHODS
-from fitting import FITS
-from folds import FOLDS, fold_of
-from labelled import GROUP_SETS, load_named_groups
-from scoring import CrossValidated, images_of, iou
 
 _RIDGE = 1e-3
 

@@ -18,6 +18,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
+from benchmarks.speed.counts import bytes_of, operations_of
+from benchmarks.speed.scene_files import example_pair, write_mixed_tree, write_tree
+from benchmarks.tables import print_row
 from cosal_torch import functional, ops
 from cosal_torch.bench.kernels import kernel_calls
 from cosal_torch.bench.machine import describe_machine
@@ -27,9 +30,6 @@ from cosal_torch.bench.settings import JobSettings
 from cosal_torch.bench.timing import measure, peak_bytes
 from cosal_torch.jobs.options import Staffing
 from cosal_torch.registry import BACKBONES, REVISIONS
-from counts import bytes_of, operations_of
-from scene_files import example_pair, write_mixed_tree, write_tree
-from tables import print_row
 
 WEIGHT_FREE = ("paper", "appearance")
 H100_FLOPS, H100_TENSOR_FLOPS, H100_BYTES_PER_SECOND = 67e12, 989e12, 3.35e12

@@ -28,7 +28,9 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
-import library_pipeline as library
+from benchmarks.speed import library_pipeline as library
+from benchmarks.speed.scene_files import EXAMPLES, write_tree
+from benchmarks.tables import print_table
 from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.timing import peak_bytes
@@ -38,8 +40,6 @@ from cosal_torch.finishing.refining import sam
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
-from scene_files import EXAMPLES, write_tree
-from tables import print_table
 
 CPU = torch.device("cpu")
 WEIGHT_FREE = ("paper", "appearance")
@@ -178,7 +178,7 @@ def semantic(trial):
     """Against the checkout that `--earlier` names. Two versions cannot share a process, so processes take turns."""
     images, file, seconds = trial.group(8, 500), trial.scratch / "group.pt", defaultdict(list)
     torch.save(images, file)
-    roots = {"now": Path(__file__).parents[1], **({"earlier": trial.earlier} if trial.earlier else {})}
+    roots = {"now": Path(__file__).parents[2], **({"earlier": trial.earlier} if trial.earlier else {})}
     for name, root in [*roots.items()] * 3:
         command = [sys.executable, "-P", "-c", SEMANTIC_TIMER, file, trial.clock.__name__]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(root)})
@@ -331,21 +331,49 @@ def folder_memory(trial):
             yield {"cosal run, images": count, "seconds": time.perf_counter() - started, "peak_resident_MiB": peak}
 
 
+def _python(*arguments, cores=None):
+    """A call that runs a fresh interpreter, on only those cores if any are named (Linux only)."""
+    pin = cores and partial(os.sched_setaffinity, 0, cores)
+    command = [sys.executable, *map(str, arguments)]
+    return partial(subprocess.run, command, check=True, capture_output=True, preexec_fn=pin)
+
+
 def cold_start(trial):
-    script = "import sys, time, torch; start = time.perf_counter(); import cosal_torch as ct; "
-    script += "list(ct.cosaliency(sys.argv[2:], sys.argv[1], 'cpu').maps); print(time.perf_counter() - start)"
-    show_help = partial(subprocess.check_output, [sys.executable, "-m", "cosal_torch", "--help"])
-    taken = trial.race({"help": show_help}, clock=time.perf_counter)
-    yield {"cold start": "cosal --help", "seconds": taken["help"] / 1e3}
-    paths = trial.pair_files(SMALL)
-    for method in WEIGHT_FREE:
-        runs = [float(subprocess.check_output([sys.executable, "-c", script, method, *paths])) for _ in range(5)]
-        yield {"cold start": f"one pair by {method}, beyond importing torch", "seconds": statistics.median(runs)}
+    job = "run", trial.pair_files((640, 480))[0].parent, "-o", trial.scratch / "cold", "--overwrite"
+    calls = {
+        "import torch, timm": _python("-c", "import torch, timm"),
+        "cosal --help": _python("-m", "cosal_torch", "--help"),
+        "cosal run on two photos": _python("-m", "cosal_torch", *job),
+    }
+    taken = trial.race(calls, 5, time.perf_counter)
+    importing = taken.pop("import torch, timm")
+    for work, own in taken.items():
+        yield ratio_row(work, own, "import torch, timm", importing)
+
+
+def two_cores(trial):
+    """The rate of a job, less its start: the time that a longer job takes more than a short one."""
+    counts, (first, second, *_) = (2, 82), sorted(os.sched_getaffinity(0))
+    roots = [write_tree(trial.scratch / f"tree-{count}", count, 4, 320) for count in counts]
+    for method in "paper", "appearance", "lite":
+        calls = {
+            (len(cores), root): _python(
+                *("-m", "cosal_torch", "run", root, "-o", trial.scratch / "out", "--overwrite", "--method", method),
+                cores=cores,
+            )
+            for cores in ({first}, {first, second})
+            for root in roots
+        }
+        taken = trial.race(calls, 1, time.perf_counter)
+        one, two = (
+            (taken[cores, roots[1]] - taken[cores, roots[0]]) / (4 * (counts[1] - counts[0])) for cores in (1, 2)
+        )
+        yield {"job": method, "one_core_ms_per_image": one, "two_cores_ms": two, "speedup": one / two}
 
 
 def main():
     ratios = masks, large_photos, host_work, methods, semantic, refining
-    tables = against_libraries, *ratios, stages, group_sizes, features, folder_memory, cold_start
+    tables = against_libraries, *ratios, stages, group_sizes, features, folder_memory, cold_start, two_cores
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=by_name, default=by_name)

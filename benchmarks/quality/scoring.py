@@ -8,6 +8,7 @@ import torch
 import torchvision
 from scipy import ndimage
 
+from benchmarks.quality.folds import fold_of
 from cosal_torch import metrics
 from cosal_torch.finishing.refiners import choose_refiner, load_refiner
 from cosal_torch.functional import mask_boxes
@@ -15,7 +16,6 @@ from cosal_torch.group import Group
 from cosal_torch.io.originals import hold_images
 from cosal_torch.methods import create_method
 from cosal_torch.runtime.precision import in_float32
-from folds import fold_of
 
 CPU = torch.device("cpu")
 HEADLINE = ("max_f", "adaptive_f", "s_measure", "mae")

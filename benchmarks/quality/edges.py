@@ -1,4 +1,4 @@
-"""How true a method's soft edges are, and what they cost on one core: python benchmarks/edges.py DATA [--method M]"""
+"""How true a method's soft edges are, and what they cost on one core: python -m benchmarks.quality.edges DATA"""
 
 import argparse
 import io
@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
+from benchmarks.tables import print_table
 from cosal_torch.bench.timing import measure
 from cosal_torch.io.images import read_image
 from cosal_torch.outputs.writing import save_picture
-from tables import print_table
 
 CPU = torch.device("cpu")
 SOFT = (0.05, 0.95)  # of true alpha

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
+from benchmarks.quality.scoring import box_iou, iou, mean
 from cosal_torch.io.labels import read_mask
-from scoring import box_iou, iou, mean
 
 TILES = {"small": 4, "many": 3}
 """The cases that are about tiles."""

@@ -2,9 +2,9 @@
 
 import random
 
-from corruptions import FRAMES, burst, darkened, greyed, on_backdrop
-from labelled import load_named_groups
-from scoring import flat, images_of, iou, mean
+from benchmarks.quality.corruptions import FRAMES, burst, darkened, greyed, on_backdrop
+from benchmarks.quality.labelled import load_named_groups
+from benchmarks.quality.scoring import flat, images_of, iou, mean
 
 _CORRUPTED_PER_GROUP = 3
 

@@ -20,10 +20,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 import cosal_torch as ct
+from benchmarks.speed.scene_files import example_pair
+from benchmarks.tables import print_table
 from cosal_torch.bench.kernels import KernelCall, kernel_calls
 from cosal_torch.bench.timing import MemoryTracker
-from scene_files import example_pair
-from tables import print_table
 
 SIDE, CHUNK_PAIRS, BATCH_PAIRS = 200, 128, 256
 STAGES = {

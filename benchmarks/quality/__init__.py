@@ -1,0 +1,1 @@
+"""Scoring on the labelled sets."""

@@ -1,0 +1,1 @@
+"""Fitting the few numbers that come from the labelled sets."""
