@@ -1,6 +1,4 @@
-import sys
-
-from cosal_torch.cli import main
+from cosal_torch.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

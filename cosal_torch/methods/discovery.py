@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, cast
 
+import scipy  # which imports its clustering on first use: that would slow every command's start
 import torch
 import torch.nn.functional as F
-from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
 from torch import Tensor
 
 from cosal_torch.functional.matching.groups import Groups
@@ -62,7 +62,7 @@ def _recurs(shares: Tensor) -> bool:
     return bool((shares.clamp(min=_COPY_SHARE) * (shares > 0)).sum() >= _LEAST_PHOTOS)
 
 
-def _subjects(node: ClusterNode) -> Iterator[list[int]]:
+def _subjects(node: "scipy.cluster.hierarchy.ClusterNode") -> Iterator[list[int]]:
     """Cut a tree of images where its branches are unlike, or much less alike than each is within itself."""
     branches = [] if node.is_leaf() else [node.left, node.right]
     are_tight = all(one.count >= _LEAST_TIGHT and one.dist * _TIGHTER < node.dist for one in branches)
@@ -77,9 +77,10 @@ def _clusters(method: Learned, description: Encoding, shares: Tensor) -> list[Le
     shown = shares.nonzero()[:, 0]
     main_objects = mean_embeddings(to_peak(description.salience.sigmoid()), description)[shown, 0]
     distances = F.pdist(F.normalize(main_objects, dim=1)).square() / 2  # one minus the cosine
+    tree = scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(distances.cpu(), "average"))
     return [
         Lead(float(shares[rows].sum() / shares.sum()), _spread(rows, method.exemplars))
-        for places in _subjects(to_tree(linkage(distances.cpu(), "average")))
+        for places in _subjects(tree)
         if _recurs(shares[rows := shown[sorted(places)]])
     ]
 
