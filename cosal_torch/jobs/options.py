@@ -15,7 +15,7 @@ from cosal_torch.runtime.threads import own_cores
 Inputs = Encoded | BinaryIO | Iterable[Encoded | BinaryIO]
 """Folders and image files, or one of them. An image may also be its bytes or a binary file object."""
 
-_BATCH_IMAGES = {"cpu": 32, "cuda": 256}
+_BATCH_IMAGES = {"cpu": 32, "cuda": 512}
 _LEAST_BATCH_IMAGES = 16
 _LARGE_JOB_IMAGES, _LARGE_JOB_BYTES = 512, 50_000_000  # threads finish less in the time that a process takes to start
 _CPU_CORES_WORTH_PROCESSES = 8  # with fewer, the arithmetic limits a job before the interpreter's lock does

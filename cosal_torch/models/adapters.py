@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosal_torch.models.backbones import BackboneFeatures, MobileNet
-from cosal_torch.models.layers import channels_last, enlarged, perceptron, to_planes, to_tokens, unit
+from cosal_torch.models.layers import Depthwise, channels_last, enlarged, perceptron, to_planes, to_tokens, unit
 
 OBJECTNESS_WIDTH = DETAIL_WIDTH = 16
 DETAIL_SCALE = 4
@@ -29,7 +29,7 @@ class Adapted(NamedTuple):
     """(T, DETAIL_WIDTH, 4g, 4g)."""
 
 
-class _LocalMixer(nn.Conv2d):
+class _LocalMixer(Depthwise):
     def __init__(self, width: int) -> None:
         super().__init__(width, width, 3, padding=1, groups=width)
 

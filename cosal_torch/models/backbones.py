@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cosal_torch.functional.image.filters import resize
+from cosal_torch.models.layers import Depthwise
 from cosal_torch.registry import BACKBONES, REVISIONS
 from cosal_torch.runtime.constants import vector
 from cosal_torch.runtime.precision import attention_for_any_shape, network_dtype, network_precision
@@ -124,6 +125,9 @@ class MobileNet(_Pretrained):
                 _fold_norms(module)
             elif hasattr(module, "conv") and hasattr(module, "bn1"):
                 _fold_norms(module, norm="bn1")
+        for module in self.model.modules():
+            if isinstance(module, nn.Conv2d) and module.groups > 1:
+                module.__class__ = Depthwise
         self.model.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> BackboneFeatures:

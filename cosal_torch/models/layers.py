@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,6 +42,18 @@ def to_peak(values: Tensor, least_peak: float = 0.05) -> Tensor:
 
 def perceptron(inputs: int, width: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
+
+
+class Depthwise(nn.Conv2d):
+    """Kept from cuDNN, which takes a quarter of a second to prepare each such layer for each new size of batch."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        if not planes.is_cuda or torch.compiler.is_compiling():
+            return super().forward(planes)
+        geometry = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation, "groups": self.groups}
+        switches = dict.fromkeys(["transposed", "benchmark", "deterministic", "cudnn_enabled", "allow_tf32"], False)
+        options: dict[str, Any] = geometry | switches
+        return channels_last(torch._convolution(planes, self.weight, self.bias, output_padding=(0, 0), **options))
 
 
 class CueReader(nn.Module):

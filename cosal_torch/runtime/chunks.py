@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _IMAGES_ON_CPU = 16
-_IMAGES_ON_GPU = 256
+_IMAGES_ON_GPU = 2048
 _UNIT_PIXELS = 128 * 128
 CACHED_ELEMENTS = 1 << 18
 """How many float32 values stay in a CPU core's cache from one operator to the next."""

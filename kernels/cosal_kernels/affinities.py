@@ -36,10 +36,10 @@ def _affinity(
     while done < bins:
         a = tl.load(rows + done * row_count + row, row < row_count, 0.0)
         b = tl.load(columns + done * column_count + column, column < column_count, 0.0)
+        gap = a - b
         if IS_CHI_SQUARE:
-            distance += (a - b) * (a - b) / (a + (b + 1e-30))
-        else:
-            distance += (a - b) * (a - b)
+            gap *= tl.rsqrt(a + (b + 1e-30))  # far quicker than dividing its square
+        distance += gap * gap
         done += 1
     if not IS_CHI_SQUARE:
         distance = tl.minimum(distance, _FARTHEST)
@@ -52,7 +52,7 @@ def _compare(rows: Tensor, columns: Tensor, theta: float, is_chi_square: bool) -
     affinity = rows.new_empty((batch, row_count, column_count))
     programs = batch * triton.cdiv(row_count, _BLOCK) * triton.cdiv(column_count, _BLOCK)
     tensors = rows.mT.contiguous(), columns.mT.contiguous(), affinity
-    options = {"IS_CHI_SQUARE": is_chi_square, "BLOCK": _BLOCK, "num_warps": 2}
+    options = {"IS_CHI_SQUARE": is_chi_square, "BLOCK": _BLOCK, "num_warps": 1}
     launch(_affinity, programs, *tensors, row_count, column_count, bins, theta, **options)
     return affinity
 
