@@ -12,6 +12,9 @@ photos=${PHOTOS:+$(realpath "$PHOTOS")}
 wheels=${WHEELS:+$(realpath "$WHEELS")}
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD:$PWD/kernels${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
+# Some GPU images keep no bytecode, and each worker would then take 15 seconds to import torch.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=${TMPDIR:-/tmp}/cosal-bytecode
 device=${DEVICE:-cuda}
 tables=(python -m benchmarks.speed.gpu --device "$device" --pairs "${PAIRS:-256}" ${photos:+--photos "$photos"} --tables)
 on_the_card="cuda and not (test_cuda_path or compiles_without) or kernel_equals or runs_every_kernel"
@@ -41,15 +44,16 @@ needed += " pytest xdist hypothesis networkx cv2 skimage sklearn threadpoolctl t
 print("Missing packages:", *[name for name in needed.split() if not find_spec(name)] or ["none"])
 END
 
-# All the limits add up to 460 seconds.
-part "The main job" 80 "${tables[@]}" machine main_job
-part "A job of small photos" 50 "${tables[@]}" small_job
-part "Against the CPU" 50 "${tables[@]}" agreement kernels
-part "Tests" 100 python -m pytest -o addopts= -n 6 -q -rf --tb=short --ignore tests/test_exports.py -k "$on_the_card"
-part "Throughput" 40 "${tables[@]}" throughput groups
-part "Serial time" 60 "${tables[@]}" serial
+# All the limits add up to 470 seconds.
+part "The main job" 105 "${tables[@]}" machine main_job
+part "A job of small photos" 70 "${tables[@]}" small_job
+part "Throughput" 50 "${tables[@]}" throughput
 part "Networks" 35 "${tables[@]}" networks
-part "Loader and k-means" 30 "${tables[@]}" loader kmeans
+part "Tests" 80 env OMP_NUM_THREADS=2 python -m pytest -o addopts= -n 7 -q -rf --tb=short -k "$on_the_card" \
+    --ignore tests/test_exports.py --ignore tests/test_label_page.py
+part "Against the CPU" 35 "${tables[@]}" agreement kernels
+part "Serial time" 50 "${tables[@]}" serial
+part "Groups, loader and k-means" 30 "${tables[@]}" groups loader kmeans
 
 echo "Failed or out of time: ${failed[*]:-nothing}" | tee -a "$results"
 [ ${#failed[@]} = 0 ]

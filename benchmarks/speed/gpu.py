@@ -33,6 +33,7 @@ from cosal_torch.registry import BACKBONES, REVISIONS
 
 WEIGHT_FREE = ("paper", "appearance")
 H100_FLOPS, H100_TENSOR_FLOPS, H100_BYTES_PER_SECOND = 67e12, 989e12, 3.35e12
+_FULL_LOAD = 4  # times `pairs`: fewer leave the card waiting for launches
 ON_TENSOR_CORES = ("lloyd", "count_words")
 MOST_DISAGREEMENT = {"paper": 5e-3, "appearance": 5e-3, "lite": 2e-2, "semantic": 2e-2}  # these in 16 bits
 
@@ -56,14 +57,18 @@ def agreement(device, pairs, methods=WEIGHT_FREE):
         yield {"against the CPU": method, **{name: f"{gap:.0e}" for name, gap in gaps.items()}, "is_right": is_right}
 
 
+def _model(method, **options):
+    return ct.CoSaliency(method, **options, **({} if method in WEIGHT_FREE else {"backbone": backbone(method)}))
+
+
 def throughput(device, pairs):
-    batch = scenes(pairs, 2, 200).to(device)
-    for method in WEIGHT_FREE:
-        model, replayed = (ct.CoSaliency(method, cuda_graph=replay).to(device) for replay in (False, True))
+    batch = scenes(pairs, 2, 200).to(device).repeat(_FULL_LOAD, 1, 1, 1, 1)
+    for method in *WEIGHT_FREE, "lite":
+        model, replayed = (_model(method, cuda_graph=replay).to(device) for replay in (False, True))
         yield {
             "method": method,
-            "pairs_per_s": pairs / seconds(partial(model, batch), device),
-            "with_masks": pairs / seconds(partial(masks_of, model, batch), device),
+            "pairs_per_s": len(batch) / seconds(partial(model, batch), device),
+            "with_masks": len(batch) / seconds(partial(masks_of, model, batch), device),
             "peak_GiB": peak_bytes(partial(model, batch), device) / 2**30,
             "one_pair_ms": seconds(partial(model, batch[:1]), device) * 1e3,
             "with_cuda_graph_ms": seconds(partial(replayed, batch[:1]), device) * 1e3,
@@ -170,8 +175,7 @@ def main_job(device, pairs, photos=None):
 def small_job(device, pairs):
     with tempfile.TemporaryDirectory() as root:
         write_mixed_tree(Path(root), 32 * pairs, (640, 480))
-        for save in "maps", "maps,masks":
-            yield from _time_job("JPEGs of 640x480", root, device, save=save)
+        yield from _time_job("JPEGs of 640x480", root, device, save="maps,masks")
 
 
 def _workers(device):
@@ -181,7 +185,7 @@ def _workers(device):
 
 
 def serial(device, pairs):
-    jobs = [((640, 480), 8 * pairs, ["maps", "masks"], []), ((4000, 3000), max(2, pairs // 3), ["cutouts"], ["coco"])]
+    jobs = [((640, 480), 8 * pairs, ["maps", "masks"], []), ((4000, 3000), max(2, pairs // 6), ["cutouts"], ["coco"])]
     for size, count, save, export in jobs:
         with tempfile.TemporaryDirectory() as root:
             write_mixed_tree(Path(root), count, size)
@@ -205,14 +209,14 @@ def backbone(method):
 
 
 def networks(device, pairs):
-    def row(name, model, groups):
-        model, images = model.to(device), scenes(groups, min(8, 2 * pairs), 448).to(device)
+    def row(name, model, copies):
+        model, images = model.to(device), scenes(2, min(8, 2 * pairs), 448).to(device).repeat(copies, 1, 1, 1, 1)
         maps, masks = seconds(partial(model, images), device, 3), seconds(partial(masks_of, model, images), device, 3)
         count = images.shape[:2].numel()
         return {"448x448": name, "images_per_s": count / maps, "with_masks": count / masks}
 
-    for method, groups in ("lite", max(1, pairs // 8)), ("semantic", max(1, pairs // 32)):
-        yield row(f"{method} on {backbone(method)}", ct.CoSaliency(method, backbone=backbone(method)), groups)
+    for method, copies in ("lite", max(1, pairs // 2)), ("semantic", max(1, pairs // 8)):
+        yield row(f"{method} on {backbone(method)}", _model(method), copies)
         if backbone(method) == BACKBONES[method]:
             yield from agreement(device, pairs, [method])
     try:
@@ -220,7 +224,7 @@ def networks(device, pairs):
     except (ImportError, OSError):
         yield {"448x448": 'refine="sam"', "not measured": "SAM 2 is not on this machine"}
     else:
-        yield row('refine="sam"', refined, max(1, pairs // 32))
+        yield row('refine="sam"', refined, max(1, pairs // 64))
 
 
 def eager_and_compiled(device, pairs):
