@@ -16,15 +16,17 @@ from cosal_torch.models.cosegmenter import CoSegmenter
 from cosal_torch.models.instance_splitter import InstanceSplitter
 from cosal_torch.runtime.networks import load_network
 from support import EXAMPLES
-from training import cosegmenter, drawings, instances, teacher
+from training import corpus as corpora
+from training import cosegmenter, drawings, instances
 from training.composing import Catalogue
-from training.corpus import Corpus
-from training.episodes import KINDS, Mark, draw_batch
+from training.corpus import load_corpus
+from training.episodes import HARDER_KINDS, Mark, draw_batch
 from training.loop import Recipe, train
 from training.prompting import prompt
 from training.scenes import Role, render, render_planes
 
 CPU = torch.device("cpu")
+KEPT_SIDE = 8
 
 
 @pytest.fixture(scope="module")
@@ -47,13 +49,15 @@ def data(tmp_path_factory):
     (root / "coco-boxes/classes.json").write_text(json.dumps(classes))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drawings, "KINDS", {kind: (draw, 2) for kind, (draw, _) in drawings.KINDS.items()})
-        Corpus(root, CPU)
+        patch.setattr(corpora, "KEPT_SIDE", KEPT_SIDE)
+        patch.setattr(corpora, "_LEAST_TO_CLUSTER", 8)
+        load_corpus(root, CPU)
     return root
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", HARDER_KINDS, ids=lambda kind: kind.__name__)
 def test_prompts_agree_with_the_scenes_of_each_kind_of_episode(data, kind):
-    corpus = Corpus(data, CPU)
+    corpus = load_corpus(data, CPU)
     batch = draw_batch(Catalogue(corpus), 24, np.random.default_rng(0), {kind: 1}, length=3)
     _, roles, instances = render(batch.layers, corpus, 64)
     marks, marked = prompt(roles, instances, torch.from_numpy(batch.marks), torch.from_numpy(batch.has_negative))
@@ -67,19 +71,18 @@ def test_prompts_agree_with_the_scenes_of_each_kind_of_episode(data, kind):
 
 
 def test_held_out_classes_are_never_drawn(data):
-    classes = Catalogue(Corpus(data, CPU, held_out=["kite", "n03000000"])).classes
+    classes = Catalogue(load_corpus(data, CPU, held_out=["kite", "n03000000"])).classes
     assert (list(classes["objects"]), len(classes["salient"])) == (["bench", "person"], 5)
 
 
 @pytest.mark.parametrize("method", ["lite", "semantic"])
 def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
-    monkeypatch.setitem(cosegmenter.SIZES, "lite", 64)
-    for module in teacher, cosegmenter:
-        monkeypatch.setattr(module, "KEPT_SIDE", 6)
+    monkeypatch.setitem(cosegmenter.SIZES, method, 64 if method == "lite" else 84)
+    monkeypatch.setattr(cosegmenter, "KEPT_SIDE", 6)
     files = f"--checkpoint={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"
-    cosegmenter.main([method, str(data), "--steps=3", "--batch=24", "--device=cpu", "--keep-features", *files])
+    cosegmenter.main([method, str(data), "--steps=2", "--batch=24", "--device=cpu", "--keep-features", *files])
     load_network(partial(CoSegmenter, method), tmp_path / "out")
-    muon, adam = (state["state"].values() for state in torch.load(tmp_path / "run")["states"][2:])
+    muon, adam = (state["state"].values() for state in torch.load(tmp_path / "run-second")["states"][2:])
     moments = [one["momentum"] for one in muon] + [one["exp_avg"] for one in adam]
     assert len(moments) == len(list(CoSegmenter(method).parameters()))
     assert all(one.isfinite().all() and one.any() for one in moments)
@@ -91,7 +94,7 @@ def test_the_instance_splitters_command_writes_weights_that_load(data, tmp_path)
 
 
 def test_kept_features_are_laid_out_as_the_pixels_are(data):
-    corpus = Corpus(data, CPU)
+    corpus = load_corpus(data, CPU)
     batch = draw_batch(Catalogue(corpus), 24, np.random.default_rng(1))
     untinted = [one._replace(colours=np.eye(3, 4, dtype="float32") + 0 * one.colours) for one in batch.layers]
     pixels = nn.functional.avg_pool2d(render(untinted, corpus, 128).images.float(), 4)

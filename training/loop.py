@@ -23,10 +23,9 @@ from cosal_torch.runtime.devices import resolve_device
 from cosal_torch.runtime.precision import network_dtype
 from training.muon import Muon, suits_muon
 
-_WARM_UP = 0.03  # of the run
+_WARM_UP, _CLOSING = 0.03, 2 / 3  # of the run
 _WEIGHT_DECAY = 0.05
 _GREATEST_GRADIENT = 2.0
-_AVERAGE_DECAY = 0.99
 _REPORT_SECONDS = 30
 
 
@@ -38,6 +37,8 @@ class Recipe(NamedTuple):
     """The peak learning rate."""
     out: Path
     seed: int = 0
+    average_decay: float = 0.99
+    """Of the running average of the weights, which is what is written."""
     minutes: float | None = None
     workers: int = 0
     checkpoint: Path | None = None
@@ -59,7 +60,7 @@ class Recipe(NamedTuple):
             parser.add_argument(f"--{name}", type=kind, help=purpose)
 
     def with_options(self, options: argparse.Namespace) -> "Recipe":
-        given = {name: value for name in self._fields if (value := getattr(options, name)) is not None}
+        given = {name: value for name in self._fields if (value := getattr(options, name, None)) is not None}
         return self._replace(**given)._replace(device=resolve_device(options.device))
 
 
@@ -90,7 +91,7 @@ class _Run:
         hidden, others = ([one for one in network.parameters() if suits_muon(one) == flag] for flag in (True, False))
         adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
         self.optimisers = [Muon(hidden, _WEIGHT_DECAY), adam]
-        self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(_AVERAGE_DECAY))
+        self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(recipe.average_decay))
         self.parts: list[nn.Module | torch.optim.Optimizer] = [network, self.average, *self.optimisers]
         if recipe.checkpoint and recipe.checkpoint.exists():
             saved = torch.load(recipe.checkpoint, map_location=recipe.device)
@@ -139,10 +140,12 @@ def train(
     draw: Callable[[np.random.Generator], Any],
     losses_of: Callable[[Any, Any], Mapping[str, Tensor]],
     recipe: Recipe,
+    closing_losses_of: Callable[[Any, Any], Mapping[str, Tensor]] | None = None,
 ) -> None:
     """Train the network that `build` makes, and write its weights to `recipe.out`.
 
     `draw` makes a step's batch on the CPU. `losses_of(network, batch)` gives named losses, which are summed.
+    `closing_losses_of` takes its place in the last third of the run.
     """
     torch.manual_seed(recipe.seed)
     run = _Run(build().to(recipe.device).train(), recipe)
@@ -152,6 +155,8 @@ def train(
         if run.progress >= 1:
             break
         torch.manual_seed(hash((recipe.seed, run.step)))
+        if closing_losses_of and run.progress >= _CLOSING:
+            losses_of = closing_losses_of
         losses = losses_of(run.network, batch)
         run.descend(torch.stack(list(losses.values())).sum())
         run.seconds = time.monotonic() - started

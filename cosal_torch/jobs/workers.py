@@ -24,12 +24,15 @@ from cosal_torch.runtime.threads import use_one_core
 _MOST_IMAGES_PER_CALL = 16  # enough that handing a call over costs little beside its work
 _CALLS_EACH = 2  # of a batch, so that workers finish at about the same time
 _SERVE = """
-import os, signal, sys
+import gc, os, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the job too, which then stops its workers
 replies = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
 sys.path[:] = sys.argv[1:]
+gc.disable()  # importing torch leaves no garbage, and takes longer if that is looked for
 from cosal_torch.jobs.workers import serve
+gc.freeze()
+gc.enable()
 serve(sys.stdin.buffer, replies)
 """
 _ONE_CORE_AND_NO_GPU = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}

@@ -1,28 +1,50 @@
-"""Draw the README's picture."""
+"""Draw the README's picture: python docs/images/draw.py
+
+The scenes are composed from the examples and from scikit-image's photos, which `examples/README.md` credits.
+"""
 
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import skimage.data
+from PIL import Image
 
 import cosal_torch as ct
-from cosal_torch.io.images import read_image
 
-ROOT = Path(__file__).parents[2]
-METHODS = ("paper", "appearance", "lite", "semantic")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SIZE, GAP = (400, 300), 8
+
+
+def cut_out(name):
+    photo, mask = Image.open(EXAMPLES / f"images/{name}.jpg"), Image.open(EXAMPLES / f"masks/{name}.png").convert("L")
+    photo.putalpha(mask)
+    return photo.crop(mask.getbbox())
+
+
+def scene(background, *pieces):
+    """Each piece is a cut-out, its width, its centre and its angle."""
+    canvas = Image.fromarray(background).convert("RGBA").resize(SIZE, Image.Resampling.LANCZOS)
+    for piece, width, (x, y), angle in pieces:
+        piece = piece.resize((width, width * piece.height // piece.width), Image.Resampling.LANCZOS)
+        piece = piece.rotate(angle, Image.Resampling.BICUBIC, expand=True)
+        canvas.alpha_composite(piece, (x - piece.width // 2, y - piece.height // 2))
+    return canvas.convert("RGB")
 
 
 def main():
-    images = [read_image(path) for path in sorted(ROOT.glob("examples/images/cup/*.jpg"))]
-    results = {method: ct.cosaliency(images, method, "cpu") for method in METHODS}
-    columns = {"input": images, **{method: result.maps for method, result in results.items()}}
-    columns["cut-out by semantic"] = results["semantic"].cutouts()
-    figure = Figure(figsize=(12, 5.2), layout="constrained")
-    for axes, (title, pictures) in zip(figure.subplots(len(images), len(columns)).T, columns.items()):
-        axes[0].set_title(title)
-        for axis, picture in zip(axes, pictures):
-            axis.imshow(picture.movedim(0, 2) if picture.ndim == 3 else picture, cmap="gray", vmin=0, vmax=1)
-            axis.set(xticks=[], yticks=[])
-    figure.savefig(ROOT / "docs/images/methods.jpg", dpi=100)
+    cup, kitten = cut_out("cup/lawn"), cut_out("kitten/lawn")
+    scenes = [
+        scene(skimage.data.astronaut()[:384], (cup, 130, (320, 215), 10)),
+        scene(skimage.data.chelsea(), (cup, 140, (95, 220), -12)),
+        scene(skimage.data.rocket(), (kitten, 150, (305, 200), 0), (cup, 120, (95, 110), 20)),
+        scene(skimage.data.brick(), (kitten, 190, (120, 150), 8), (cup, 125, (305, 95), -5)),
+    ]
+    sheet = Image.new("RGB", (len(scenes) * (SIZE[0] + GAP) - GAP, 2 * SIZE[1] + GAP), "white")
+    for place, (photo, found) in enumerate(zip(scenes, ct.cosaliency(scenes, device="cpu").cutouts())):
+        cutout, left = Image.fromarray(found.permute(1, 2, 0).numpy()), place * (SIZE[0] + GAP)
+        sheet.paste(photo, (left, 0))
+        sheet.paste("#e8e8e8", (left, SIZE[1] + GAP, left + SIZE[0], sheet.height))
+        sheet.paste(cutout, (left, SIZE[1] + GAP), cutout)
+    sheet.save(Path(__file__).with_name("clutter.jpg"), quality=88)
 
 
 if __name__ == "__main__":
