@@ -75,10 +75,9 @@ def test_held_out_classes_are_never_drawn(data):
     assert (list(classes["objects"]), len(classes["salient"])) == (["bench", "person"], 5)
 
 
-@pytest.mark.parametrize("method", ["lite", "semantic"])
-def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
-    monkeypatch.setitem(cosegmenter.SIZES, method, 64 if method == "lite" else 84)
-    monkeypatch.setattr(cosegmenter, "KEPT_SIDE", 6)
+def test_the_command_trains_every_weight(data, tmp_path, monkeypatch):
+    method = "lite"
+    monkeypatch.setitem(cosegmenter.SIZES, method, 64)
     files = f"--checkpoint={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"
     cosegmenter.main([method, str(data), "--steps=2", "--batch=24", "--device=cpu", "--keep-features", *files])
     load_network(partial(CoSegmenter, method), tmp_path / "out")

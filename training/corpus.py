@@ -17,7 +17,6 @@ from torch import Tensor
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.io.files import file_digest
 from cosal_torch.io.images import read_image
-from cosal_torch.models.backbones import DINO_PATCH
 from cosal_torch.registry import BACKBONES
 from training import drawings
 from training.features import KEPT_SIDE, kept_planes
@@ -162,7 +161,7 @@ def _divide(folder: Path) -> None:
         masks = np.stack(
             [np.isin(labels[one.labels], [thing.number for thing in one.of_class(label)]) for one in sources]
         )
-        numbered = number_parts(*map(torch.from_numpy, (photos[rows], features[rows][..., :-1], masks))).numpy()
+        numbered = number_parts(*map(torch.from_numpy, (photos[rows], features[rows], masks))).numpy()
         names = [f"{label}/{number}" for number in range(numbered.max())]
         for photo, numbers in zip(rows, numbered):
             annotations.append(Annotation(photo, len(labels) + len(maps), "parts", _things(numbers, names)))
@@ -175,7 +174,7 @@ class Corpus(NamedTuple):
     photos: Tensor
     """(N, S, S, 3) uint8."""
     features: Tensor
-    """(N, g, g, D + 1): DINOv2's, and its attention."""
+    """(N, g, g, D): DINOv2's."""
     labels: Tensor
     """(M, s, s) uint8: maps of numbered things."""
     by_kind: dict[str, list[Annotation]]
@@ -210,19 +209,18 @@ def load_corpus(
     return Corpus(mapped("photos"), mapped("features"), torch.cat([mapped("labels"), mapped("parts")]), by_kind)
 
 
-def load_groups(folder: Path, device: torch.device, held_out: Collection[str], backbone: str, side: int) -> Corpus:
-    """A few photos in `images/GROUP` with their `masks/GROUP`, and features on a grid of `side`.
+def load_groups(folder: Path, device: torch.device, held_out: Collection[str]) -> Corpus:
+    """A few photos in `images/GROUP` with their `masks/GROUP`. They get no features.
 
     No photo of a group that is held out is used, even if another group has it too.
     """
     paths = list(masked_photos(folder))
     unseen = {file_digest(path) for path in paths if path.parent.name in held_out}
     paths = [path for path in paths if file_digest(path) not in unseen]
-    photos = torch.cat([resize_images(read_image(path)[None], side * DINO_PATCH) for path in paths]).to(device)
+    photos = torch.cat([resize_images(read_image(path)[None], PHOTO_SIDE) for path in paths]).to(device)
     labels = [_numbers(Image.open(_mask_of(path)), "objects", path.parent.name) for path in paths]
     annotations = [
         Annotation(row, row, "objects", _things(labels[row], path.parent.name)) for row, path in enumerate(paths)
     ]
-    photos = photos.permute(0, 2, 3, 1)
-    features, by_kind = kept_planes(photos, backbone, side).to(device), defaultdict(list, objects=annotations)
-    return Corpus(photos, features, torch.from_numpy(np.stack(labels)).to(device), by_kind)
+    numbers, by_kind = torch.from_numpy(np.stack(labels)).to(device), defaultdict(list, objects=annotations)
+    return Corpus(photos.permute(0, 2, 3, 1), torch.empty(0), numbers, by_kind)

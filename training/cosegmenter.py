@@ -1,4 +1,4 @@
-"""Train the network of `lite` or `semantic`: python -m training.cosegmenter lite DATA"""
+"""Train the network of `lite`: python -m training.cosegmenter lite DATA"""
 
 import argparse
 from collections.abc import Collection
@@ -10,19 +10,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cosal_torch.models.backbones import DINO_PATCH, MOBILE_PATCH, MobileNet
+from cosal_torch.models.backbones import MOBILE_PATCH, MobileNet
 from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
 from cosal_torch.models.layers import CueReader
 from cosal_torch.registry import BACKBONES
 from training.composing import Catalogue
 from training.corpus import load_corpus, load_groups
 from training.episodes import HARDER_KINDS, Batch, draw_batch, prompted_group
-from training.features import KEPT_SIDE
 from training.loop import Recipe, train
 from training.objective import Losses
 from training.teacher import Teacher
 
-SIZES = {"lite": 256, "semantic": 336}
+SIZES = {"lite": 256}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
 _SECOND_RATE, _LAST_RATE = 0.6, 0.25  # of the first stage's
@@ -48,7 +47,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     for name, default in BACKBONES.items():
         parser.add_argument(f"--{name}-backbone", default=default, help="its name, or a folder")
     parser.add_argument("--boxed-photos", type=int, help="how many to outline, which takes a CPU seconds for each")
-    parser.add_argument("--keep-features", action="store_true", help="mostly use each photo's kept features, for speed")
+    parser.add_argument("--keep-features", action="store_true", help="run DINOv2 once a photo, as a CPU must")
     parser.add_argument("--hold-out", nargs="+", default=(), metavar="CLASS", help="for a trial: classes to leave out")
     parser.add_argument("--without", nargs="+", default=(), metavar="CUES", help="for a trial: cues, or distillation")
     parser.add_argument("--second-minutes", type=float, help="of the second stage, if not as long as the first")
@@ -61,28 +60,15 @@ class _Training:
     """Each stage starts from the weights that the one before it wrote."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.recipe, self.dino = (
-            options,
-            RECIPES[options.method].with_options(options),
-            options.semantic_backbone,
-        )
+        self.options, self.dino = options, options.semantic_backbone
+        self.recipe, size = RECIPES[options.method].with_options(options), SIZES[options.method]
         corpus = load_corpus(options.data, self.recipe.device, options.hold_out, options.boxed_photos, self.dino)
         self.draw = partial(draw_batch, Catalogue(corpus), self.recipe.batch)
         self.build = partial(_network, options.method, options.without)
-        teachers_backbone, size = None if options.keep_features else self.dino, SIZES[options.method]
-        if options.method == "lite":
-            mobile = MobileNet(options.lite_backbone, size).to(self.recipe.device)
-            teacher = Teacher(corpus, size // MOBILE_PATCH, teachers_backbone)
-            self.losses = self.true_losses = Losses(
-                corpus, size, mobile, teacher, "distillation" not in options.without
-            )
-        else:
-            side = KEPT_SIDE if options.keep_features else size // DINO_PATCH
-            # Kept features miss how a pasted object and its scene colour each other's, so the end needs true ones.
-            self.losses, self.true_losses = (
-                Losses(corpus, side * DINO_PATCH, None, Teacher(corpus, side, name), distils=False)
-                for name in (teachers_backbone, self.dino)
-            )
+        teacher = None
+        if "distillation" not in options.without:
+            teacher = Teacher(corpus, size // MOBILE_PATCH, None if options.keep_features else self.dino)
+        self.losses = Losses(corpus, size, MobileNet(options.lite_backbone, size).to(self.recipe.device), teacher)
 
     def first_stage(self) -> None:
         train(self.build, self.draw, self.losses, self.recipe)
@@ -95,19 +81,12 @@ class _Training:
             minutes=self.options.second_minutes or first.minutes,
             checkpoint=first.checkpoint and first.checkpoint.with_stem(f"{first.checkpoint.stem}-second"),
         )
-        train(
-            partial(self.build, first.out),
-            partial(self.draw, kinds=HARDER_KINDS),
-            self.losses,
-            recipe,
-            self.true_losses,
-        )
+        train(partial(self.build, first.out), partial(self.draw, kinds=HARDER_KINDS), self.losses, recipe)
 
     def last_stage(self, folder: Path) -> None:
         first, size = self.recipe, SIZES[self.options.method]
-        groups = load_groups(folder, first.device, self.options.hold_out, self.dino, size // DINO_PATCH)
-        catalogue, teacher = Catalogue(groups), Teacher(groups, size // DINO_PATCH, None)
-        own_losses = Losses(groups, size, self.losses.backbone, teacher, distils=False)
+        groups = load_groups(folder, first.device, self.options.hold_out)
+        catalogue, own_losses = Catalogue(groups), Losses(groups, size, self.losses.backbone, teacher=None)
 
         def draw(random: np.random.Generator) -> tuple[bool, Batch]:
             if random.random() < _LAST_SHARE:
@@ -116,7 +95,7 @@ class _Training:
 
         def losses_of(network: CoSegmenter, drawn: tuple[bool, Batch]) -> dict[str, Tensor]:
             is_own, batch = drawn
-            return (own_losses if is_own else self.true_losses)(network, batch)
+            return (own_losses if is_own else self.losses)(network, batch)
 
         recipe = first._replace(
             steps=_LAST_STEPS,

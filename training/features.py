@@ -18,13 +18,12 @@ def load_dino(backbone: str, side: int, device: torch.device) -> Dino:
 
 @torch.no_grad()
 def feature_planes(dino: Dino, images: Tensor) -> Tensor:
-    """(B, 3, S, S) uint8 -> (B, D + 1, g, g): the features, and last the attention as a multiple of its mean."""
-    features, attention = dino(images / 255)
-    return torch.cat([features.float(), attention[:, None] * attention[0].numel()], 1)
+    """(B, 3, S, S) uint8 -> (B, D, g, g)."""
+    return dino(images / 255)[0].float()
 
 
 def kept_planes(photos: Tensor, backbone: str, side: int) -> Tensor:
-    """(N, S, S, 3) uint8 -> (N, side, side, D + 1) in half precision, on the CPU."""
+    """(N, S, S, 3) uint8 -> (N, side, side, D) in half precision, on the CPU."""
     dino, photos = load_dino(backbone, side, photos.device), photos.permute(0, 3, 1, 2)
     batches = tqdm(photos.split(_BATCH_ON_CPU if photos.is_cpu else _BATCH_ON_GPU), "Features", mininterval=30)
     return torch.cat([feature_planes(dino, batch).permute(0, 2, 3, 1).half().cpu() for batch in batches])

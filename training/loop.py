@@ -23,7 +23,7 @@ from cosal_torch.runtime.devices import resolve_device
 from cosal_torch.runtime.precision import network_dtype
 from training.muon import Muon, suits_muon
 
-_WARM_UP, _CLOSING = 0.03, 2 / 3  # of the run
+_WARM_UP = 0.03  # of the run
 _WEIGHT_DECAY = 0.05
 _GREATEST_GRADIENT = 2.0
 _REPORT_SECONDS = 30
@@ -140,12 +140,10 @@ def train(
     draw: Callable[[np.random.Generator], Any],
     losses_of: Callable[[Any, Any], Mapping[str, Tensor]],
     recipe: Recipe,
-    closing_losses_of: Callable[[Any, Any], Mapping[str, Tensor]] | None = None,
 ) -> None:
     """Train the network that `build` makes, and write its weights to `recipe.out`.
 
     `draw` makes a step's batch on the CPU. `losses_of(network, batch)` gives named losses, which are summed.
-    `closing_losses_of` takes its place in the last third of the run.
     """
     torch.manual_seed(recipe.seed)
     run = _Run(build().to(recipe.device).train(), recipe)
@@ -155,8 +153,6 @@ def train(
         if run.progress >= 1:
             break
         torch.manual_seed(hash((recipe.seed, run.step)))
-        if closing_losses_of and run.progress >= _CLOSING:
-            losses_of = closing_losses_of
         losses = losses_of(run.network, batch)
         run.descend(torch.stack(list(losses.values())).sum())
         run.seconds = time.monotonic() - started

@@ -34,10 +34,8 @@ def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups
 
 
 class Losses:
-    """`lite` runs its own backbone, and has the teacher only to imitate. `semantic` is given the teacher's features."""
-
-    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet | None, teacher: Teacher, distils: bool) -> None:
-        self.corpus, self.size, self.backbone, self.teacher, self.distils = corpus, size, backbone, teacher, distils
+    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet, teacher: Teacher | None) -> None:
+        self.corpus, self.size, self.backbone, self.teacher = corpus, size, backbone, teacher
 
     def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
         device = self.corpus.photos.device
@@ -47,7 +45,7 @@ class Losses:
             marks, marked = prompt(roles[:, ::2, ::2], instances[:, ::2, ::2], kinds, has_negative)
             groups, stack = Groups.of([batch.length] * (len(images) // batch.length), images), Stack.of(images, device)
             support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
-            features = self.backbone(images / 255) if self.backbone else self.teacher.features(images, batch.layers)
+            features = self.backbone(images / 255)
         with mixed_precision(device):
             encoding = network.encode(images, features, marks)
             _, ranking, guesses = network.learn(encoding, groups, support, rounds=_ROUNDS)
@@ -77,7 +75,7 @@ class Losses:
             judged = F.binary_cross_entropy_with_logits(guess.presence, is_present.float(), reduction="none")
             presence.append(weighted_mean(judged, presence_weights))
         losses |= {"rounds": torch.stack(rounds).sum() / len(guesses), "presence": 1.5 * torch.stack(presence).mean()}
-        if self.distils:
+        if self.teacher:
             embedding = encoding.patches.embedding
             taught = self.teacher.embedding(images, batch.layers, embedding.shape[2])
             losses["distillation"] = _TEACHING_WEIGHT * (1 - (embedding * taught).sum(2).mean())

@@ -1,4 +1,4 @@
-"""The network of `lite` and `semantic`. It encodes each image, learns each group's object, and finds that in a query.
+"""The network of `lite`. It encodes each image, learns each group's object, and finds that in a query.
 
 Learning starts from the best of some candidates, and lets the support images revise their beliefs in rounds.
 """
@@ -15,7 +15,7 @@ from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.palettes import colour_bins, palette_odds
-from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH, OBJECTNESS_WIDTH, DinoAdapter, MobileAdapter
+from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH, OBJECTNESS_WIDTH, MobileAdapter
 from cosal_torch.models.backbones import BackboneFeatures
 from cosal_torch.models.candidates import CandidateRanker, Ranking
 from cosal_torch.models.correlation import (
@@ -56,7 +56,6 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "lite": Architecture(MobileAdapter, width=48, parts=16, candidates=32),
-    "semantic": Architecture(DinoAdapter, width=48, parts=32, candidates=64),
 }
 
 
@@ -119,15 +118,8 @@ class CoSegmenter(nn.Module):
             patches, alone.state, alone.logits, alone.halfway_logits, alone.certainty, detail, bins, layout, hints
         )
 
-    def learn(
-        self,
-        images: Encoding,
-        groups: Groups,
-        support: SupportWeights,
-        choice: Tensor | None = None,
-        rounds: int | None = None,
-    ) -> Lesson:
-        """From the support images. A (G, C) `choice` among the candidates is followed in place of the ranking."""
+    def learn(self, images: Encoding, groups: Groups, support: SupportWeights, rounds: int = ROUNDS) -> Lesson:
+        """From the support images."""
         whitening = Whitening.of(images.patches.embedding, groups, support.shares)
         scenes = remember_scenes(images, whitening, groups)
         correlation, ridge = correlate(images, scenes, support), self.log_ridge.float().exp()
@@ -136,16 +128,12 @@ class CoSegmenter(nn.Module):
         response = classified(images, classifier[groups.group])
 
         ranking = self.ranker(images, correlation, response, whitening, groups, support)
-        beliefs, trust, merit = ranking.blend(
-            ranking.preferences.detach().softmax(1) if choice is None else choice, groups.group
-        )
-        if choice is not None:
-            merit = torch.ones_like(merit)
+        beliefs, trust, merit = ranking.blend(ranking.preferences.detach().softmax(1), groups.group)
         if images.hints is not None:
             beliefs = torch.where(images.hints.shows_object[:, None], marked, beliefs)
 
         guesses: list[Guess] = []
-        for _ in range(1 + (ROUNDS if rounds is None else rounds)):
+        for _ in range(rounds + 1):
             if guesses:
                 decoded = guesses[-1].decoded
                 beliefs, trust = decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
