@@ -14,9 +14,6 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 from torch import Tensor
 
-from cosal_torch.functional.image.shrinking import resize_images
-from cosal_torch.io.files import file_digest
-from cosal_torch.io.images import read_image
 from cosal_torch.registry import BACKBONES
 from training import drawings
 from training.features import KEPT_SIDE, kept_planes
@@ -207,20 +204,3 @@ def load_corpus(
             if things := [thing for thing in annotation.things if whole_of(thing.label) not in held_out]:
                 by_kind[annotation.kind].append(annotation._replace(things=things))
     return Corpus(mapped("photos"), mapped("features"), torch.cat([mapped("labels"), mapped("parts")]), by_kind)
-
-
-def load_groups(folder: Path, device: torch.device, held_out: Collection[str]) -> Corpus:
-    """A few photos in `images/GROUP` with their `masks/GROUP`. They get no features.
-
-    No photo of a group that is held out is used, even if another group has it too.
-    """
-    paths = list(masked_photos(folder))
-    unseen = {file_digest(path) for path in paths if path.parent.name in held_out}
-    paths = [path for path in paths if file_digest(path) not in unseen]
-    photos = torch.cat([resize_images(read_image(path)[None], PHOTO_SIDE) for path in paths]).to(device)
-    labels = [_numbers(Image.open(_mask_of(path)), "objects", path.parent.name) for path in paths]
-    annotations = [
-        Annotation(row, row, "objects", _things(labels[row], path.parent.name)) for row, path in enumerate(paths)
-    ]
-    numbers, by_kind = torch.from_numpy(np.stack(labels)).to(device), defaultdict(list, objects=annotations)
-    return Corpus(photos.permute(0, 2, 3, 1), torch.empty(0), numbers, by_kind)

@@ -38,7 +38,6 @@ class Episode(NamedTuple):
     """Whether a click on it would mean all of it, and no more."""
     has_twin: bool = False
     """Whether only a mask or a negative click can tell it from something else."""
-    admits_strangers: bool = True
 
 
 def salient_class(make: Composer, count: int) -> Episode:
@@ -112,13 +111,6 @@ def corrected_class(make: Composer, count: int) -> Episode:
         some = make.members("objects", episode.label, 5)
         hardest = [make.photo(min(some, key=lambda one: max(thing.area for thing in one.things)), least=1)]
     return episode._replace(scenes=[hardest, *episode.scenes[1:]], prompt_chance=1, is_salient=False)
-
-
-def prompted_group(make: Composer, count: int) -> Episode:
-    """One of the groups of the last stage. Its object may be in the other groups' photos too, with no mask."""
-    label = make.pick(make.catalogue.labels["objects"])
-    scenes = [[make.photo(one, least=0.9)] for one in make.members("objects", label, count)]
-    return Episode(scenes, label, 1, admits_strangers=False)
 
 
 def one_scene(make: Composer, count: int) -> Episode:
@@ -337,7 +329,7 @@ def draw_batch(
     for index in random.choice(len(kinds), max(1, images // length), p=shares / shares.sum()):
         episode, strangers = list(kinds)[index](make, length), 0
         is_prompted = make.chance(episode.prompt_chance)
-        if episode.admits_strangers and length > 2 - is_prompted and make.chance(0.5 if is_prompted else 0.35):
+        if length > 2 - is_prompted and make.chance(0.5 if is_prompted else 0.35):
             strangers = math.ceil(random.random() * math.floor(length * (0.75 if is_prompted else 0.42)))
         others = [
             episode.stranger()

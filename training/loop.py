@@ -26,6 +26,7 @@ from training.muon import Muon, suits_muon
 _WARM_UP = 0.03  # of the run
 _WEIGHT_DECAY = 0.05
 _GREATEST_GRADIENT = 2.0
+_AVERAGE_DECAY = 0.99
 _REPORT_SECONDS = 30
 
 
@@ -37,8 +38,6 @@ class Recipe(NamedTuple):
     """The peak learning rate."""
     out: Path
     seed: int = 0
-    average_decay: float = 0.99
-    """Of the running average of the weights, which is what is written."""
     minutes: float | None = None
     workers: int = 0
     checkpoint: Path | None = None
@@ -60,7 +59,7 @@ class Recipe(NamedTuple):
             parser.add_argument(f"--{name}", type=kind, help=purpose)
 
     def with_options(self, options: argparse.Namespace) -> "Recipe":
-        given = {name: value for name in self._fields if (value := getattr(options, name, None)) is not None}
+        given = {name: value for name in self._fields if (value := getattr(options, name)) is not None}
         return self._replace(**given)._replace(device=resolve_device(options.device))
 
 
@@ -91,7 +90,7 @@ class _Run:
         hidden, others = ([one for one in network.parameters() if suits_muon(one) == flag] for flag in (True, False))
         adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
         self.optimisers = [Muon(hidden, _WEIGHT_DECAY), adam]
-        self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(recipe.average_decay))
+        self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(_AVERAGE_DECAY))
         self.parts: list[nn.Module | torch.optim.Optimizer] = [network, self.average, *self.optimisers]
         if recipe.checkpoint and recipe.checkpoint.exists():
             saved = torch.load(recipe.checkpoint, map_location=recipe.device)
