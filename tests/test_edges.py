@@ -180,10 +180,7 @@ def test_sizes_that_are_drawn_together_come_out_as_they_do_alone(examples, devic
         (rows_of(stencils, slice(row, row + 1)), one.shape[1:], Pixels(one[None])) for row, one in enumerate(photos)
     ]
     for together, photo, saliency in zip(draw_each_size(["cutouts"], stacks), photos, examples[1]):
-        drawn, alone = together["cutouts"][0], result_of([photo], [saliency], device).cutouts()[0]
-        is_shown = (drawn[3].cpu() > 0) & (alone[3].cpu() > 0)  # a clear pixel has no colour
-        assert gap(drawn[3], alone[3]) < 0.1
-        assert gap(drawn.cpu() * is_shown, alone.cpu() * is_shown) < 0.1
+        assert gap(together["cutouts"][0], result_of([photo], [saliency], device).cutouts()[0]) < 0.1
 
 
 def test_a_batch_result_gives_the_same_pictures(examples):

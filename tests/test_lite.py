@@ -10,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
+from benchmarks.quality.labelled import load_named_groups
 from cosal_torch.functional import resize_images
 from cosal_torch.io.object_files import write_object
 from cosal_torch.methods import create_method
@@ -43,6 +44,25 @@ def test_finds_the_same_kind_of_object_in_another_colour_and_no_stranger(photos,
 
 def test_leaves_out_a_thing_that_only_one_photo_has(photos, truths):
     assert iou(ct.cosaliency(photos[:3]).masks()[1], truths[1]) > 0.85
+
+
+def test_a_correction_does_no_harm(labelled_data):
+    before, after = [], []
+    for name in "bus", "cow", "toilet":
+        images, masks = zip(*load_named_groups(labelled_data, "coco")[name][:8])
+        plain = list(map(iou, ct.cosaliency(images, device="cpu").masks(), masks))
+        worst = plain.index(min(plain))
+        corrected = ct.cosaliency(images, device="cpu", prompts={worst: ct.Prompt(mask=masks[worst])}).masks()
+        before += plain[:worst] + plain[worst + 1 :]
+        after += [iou(*pair) for place, pair in enumerate(zip(corrected, masks)) if place != worst]
+    assert sum(after) >= sum(before)
+
+
+@pytest.mark.parametrize(("negatives", "is_broad"), [([], True), ([(20, 20)], False)])
+def test_the_other_images_teach_too_unless_a_negative_says_that_the_look_matters(photos, negatives, is_broad):
+    prompts = {0: ct.Prompt(box=(41, 70, 202, 222), negatives=negatives)}
+    cup = ct.fit(photos[:3], device="cpu", prompts=prompts, size=128)
+    assert bool(cup.learnt_on(torch.device("cpu")).knowledge.scenes.breadth > 0) == is_broad
 
 
 def test_every_interface_gives_the_same_masks_at_its_defaults(tmp_path):

@@ -52,7 +52,7 @@ def _on_patches(cues: Tensor, like: Tensor) -> Tensor:
 
 def correlate(images: Encoding, scenes: Scenes, support: SupportWeights) -> Correlation:
     patches, votes = images.patches, support.votes
-    mean, directions, parts, layouts, rejections, prompted = (field[support.group] for field in scenes)
+    mean, directions, parts, layouts, rejections, prompted, _ = (field[support.group] for field in scenes)
     part_cosines = torch.bmm(parts.flatten(1, 2), patches.embedding.mT).unflatten(1, parts.shape[1:3])
 
     # Whether something like each patch is in the other images at all, whatever they believe.
@@ -79,6 +79,11 @@ def correlate(images: Encoding, scenes: Scenes, support: SupportWeights) -> Corr
         "support": _on_patches(torch.cat([2 / photos, 2 * is_prompted, (likeness * votes).sum(1, True)], 1), usual),
     }
     return Correlation(patches.embedding - mean[:, None], part_cosines, anchors, cues)
+
+
+def with_unprompted_anchors(correlation: Correlation, scenes: Scenes, support: SupportWeights) -> Correlation:
+    others = scenes.breadth[support.group, None] * support.votes * (1 - scenes.prompted[support.group])
+    return correlation._replace(anchors=correlation.anchors + others)
 
 
 class Evidence(NamedTuple):

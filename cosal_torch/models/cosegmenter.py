@@ -27,6 +27,7 @@ from cosal_torch.models.correlation import (
     correlate,
     match_cues,
     object_cues,
+    with_unprompted_anchors,
 )
 from cosal_torch.models.decoders import SUBCELLS, Decoded, DetailDecoder, MaskDecoder
 from cosal_torch.models.layers import channels_last, perceptron, summing_to_one, to_peak, to_tokens
@@ -36,6 +37,7 @@ from cosal_torch.models.memory import (
     classified,
     colour_palettes,
     fit_classifier,
+    generalising,
     remember_objects,
     remember_scenes,
 )
@@ -122,6 +124,8 @@ class CoSegmenter(nn.Module):
         """From the support images."""
         whitening = Whitening.of(images.patches.embedding, groups, support.shares)
         scenes = remember_scenes(images, whitening, groups)
+        if images.hints is not None and not self.training:  # the weights are trained to follow prompts alone
+            scenes = generalising(scenes, images.hints, images.patches, groups)
         correlation, ridge = correlate(images, scenes, support), self.log_ridge.float().exp()
         marked = to_peak(images.salience.detach().sigmoid())
         classifier = fit_classifier(marked, images.certainty, images, groups, ridge)
@@ -133,12 +137,16 @@ class CoSegmenter(nn.Module):
             beliefs = torch.where(images.hints.shows_object[:, None], marked, beliefs)
 
         guesses: list[Guess] = []
+        by_prompts = correlation
         for _ in range(rounds + 1):
             if guesses:
                 decoded = guesses[-1].decoded
                 beliefs, trust = decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
                 if images.hints is not None:
-                    classifier = fit_classifier(to_peak(beliefs), decoded.certainty, images, groups, ridge)
+                    shares = (scenes.breadth[:, None] * summing_to_one(support.shares))[groups.group, groups.places()]
+                    unmarked = shares * trust.square()
+                    classifier = fit_classifier(to_peak(beliefs), decoded.certainty, images, groups, ridge, unmarked)
+                    correlation = with_unprompted_anchors(by_prompts, scenes, support)
                     response = classified(images, classifier[groups.group])
             memory = Memory(scenes, remember_objects(beliefs, trust, images, whitening, groups), classifier, merit)
             guesses.append(self._guess(images, correlation, response, memory, support))
@@ -146,7 +154,8 @@ class CoSegmenter(nn.Module):
 
     def find(self, images: Encoding, memory: Memory, support: SupportWeights) -> Guess:
         response = classified(images, memory.classifier[support.group])
-        return self._guess(images, correlate(images, memory.scenes, support), response, memory, support)
+        correlation = with_unprompted_anchors(correlate(images, memory.scenes, support), memory.scenes, support)
+        return self._guess(images, correlation, response, memory, support)
 
     def draw(self, images: Encoding, guess: Guess) -> Tensor:
         """-> (T, 8g, 8g) log odds."""

@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.linalg import cholesky, solve_factored
-from cosal_torch.functional.matching.groups import OUTSIDE, Groups
+from cosal_torch.functional.matching.groups import INSIDE, OUTSIDE, Groups
 from cosal_torch.functional.matching.palettes import palettes
 from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH
 from cosal_torch.models.layers import enlarged, summing_to_one, to_peak, to_planes, to_tokens, unit
-from cosal_torch.models.patches import Encoding
+from cosal_torch.models.patches import Encoding, Hints, Patches
 
 _WHITENING_RIDGE = 0.02
 _COVARIANCE_STRIDE = 3
+_SHARE_OF_OBJECT, _FIRMNESS_OF_MASK = 0.05, 0.65
+_UNPROMPTED_WEIGHT = 8.0
 DETAIL_GAIN = 0.1
 """Brings the detail features to the order of an embedding's entries."""
 
@@ -34,6 +36,8 @@ class Scenes(NamedTuple):
     """(G, K, M): how far a prompt has ruled each part out."""
     prompted: Tensor
     """(G, K): 1 where a prompt shows the object."""
+    breadth: Tensor
+    """(G,): how much the images without a prompt count together, against one for each image with one."""
 
 
 class Prototypes(NamedTuple):
@@ -120,7 +124,23 @@ def remember_scenes(images: Encoding, whitening: Whitening, groups: Groups) -> S
         layouts=groups.padded(images.layout),
         rejections=groups.padded(rejections) * filled[..., None],
         prompted=groups.padded(prompted).float() * filled,
+        breadth=torch.zeros_like(whitening.mean[:, 0]),
     )
+
+
+def generalising(scenes: Scenes, hints: Hints, patches: Patches, groups: Groups) -> Scenes:
+    """One prompt is a narrow example of its class, so let it only start the search, and learn from the others too.
+
+    A negative click or a counter-example says that the prompt's own look matters, and then it is followed as it is.
+    """
+    inside, outside = hints.shares[..., INSIDE], hints.shares[..., OUTSIDE]
+    is_masked = hints.shows_object & ((inside + outside).mean(1) > 0.5)
+    is_strict = (groups.padded((outside.amax(1) > 0) & ~is_masked) & groups.filled()).any(1)
+    # What a mask leaves out is a weak sign, and a part that holds some of its object is none.
+    held = (summing_to_one(inside)[..., None] * patches.membership).sum(1)
+    firmness = torch.where(is_masked[:, None], _FIRMNESS_OF_MASK * (1 - held / _SHARE_OF_OBJECT).relu(), 1)
+    breadth = _UNPROMPTED_WEIGHT * scenes.prompted.amax(1) * ~is_strict
+    return scenes._replace(rejections=scenes.rejections * groups.padded(firmness), breadth=breadth)
 
 
 def remember_objects(
@@ -156,14 +176,25 @@ def ridge_classifier(features: Tensor, labels: Tensor, weights: Tensor, ridge: T
         return torch.cat([slopes, -(slopes * mean[:, 0]).sum(1, keepdim=True)], 1)
 
 
-def fit_classifier(beliefs: Tensor, certainty: Tensor, images: Encoding, groups: Groups, ridge: Tensor) -> Tensor:
-    """On the patches of the marked images. It is linear, so it holds for a patch's single cells of detail too."""
+def fit_classifier(
+    beliefs: Tensor, certainty: Tensor, images: Encoding, groups: Groups, ridge: Tensor, unmarked: Tensor | None = None
+) -> Tensor:
+    """On the patches of the marked images, and of the others by their (E,) weights, if any are given as `unmarked`.
+
+    It is linear, so it holds for a patch's single cells of detail too.
+    """
     embedding, hints = images.patches.embedding, images.hints
     if hints is None:
         return embedding.new_zeros(len(groups.lengths), embedding.shape[2] + DETAIL_WIDTH + 1)
-    labels = hints.obeyed(beliefs) * hints.shows_object[:, None]
+    holds_object, heeded = hints.shows_object[:, None], certainty * hints.is_marked[:, None]
+    if unmarked is not None:
+        shown = summing_to_one(groups.padded(hints.shows_object).float() * groups.filled())
+        usual = (groups.padded(certainty.mean(1)) * shown).sum(1)[groups.group]
+        holds_object = holds_object | ~hints.is_marked[:, None]
+        heeded = heeded + (usual * unmarked * ~hints.is_marked)[:, None]
+    labels = hints.obeyed(beliefs) * holds_object
     rarity = labels.mean(1, keepdim=True).clamp(min=1e-3).rsqrt()  # a small object must not drown in its background
-    weights = groups.padded(certainty * (1 + labels * rarity) * hints.is_marked[:, None]) * groups.filled()[..., None]
+    weights = groups.padded(heeded * (1 + labels * rarity)) * groups.filled()[..., None]
     detail = DETAIL_GAIN * to_tokens(F.avg_pool2d(images.detail, DETAIL_SCALE))
     features = groups.padded(torch.cat([embedding, detail.float()], 2))
     return ridge_classifier(features.flatten(1, 2), groups.padded(labels).flatten(1), weights.flatten(1), ridge)

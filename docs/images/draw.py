@@ -31,12 +31,12 @@ def scene(background, *pieces):
 
 
 def main():
-    cup, kitten = cut_out("cup/lawn"), cut_out("kitten/lawn")
+    cup = cut_out("cup/lawn")
     scenes = [
         scene(skimage.data.astronaut()[:384], (cup, 130, (320, 215), 10)),
         scene(skimage.data.chelsea(), (cup, 140, (95, 220), -12)),
-        scene(skimage.data.rocket(), (kitten, 150, (305, 200), 0), (cup, 120, (95, 110), 20)),
-        scene(skimage.data.brick(), (kitten, 190, (120, 150), 8), (cup, 125, (305, 95), -5)),
+        scene(skimage.data.rocket(), (cup, 130, (300, 190), 20)),
+        scene(skimage.data.camera()[:384], (cup, 125, (325, 215), -5)),
     ]
     sheet = Image.new("RGB", (len(scenes) * (SIZE[0] + GAP) - GAP, 2 * SIZE[1] + GAP), "white")
     for place, (photo, found) in enumerate(zip(scenes, ct.cosaliency(scenes, device="cpu").cutouts())):
