@@ -195,14 +195,18 @@ class Group(NamedTuple):
     def _learn(self, method: Method, label: str | None = None) -> Learnt:
         """From the whole images, and from the tiles that show a marked object whole."""
         images, tiles = self._wholes(method), list[Canvas]()
-        for place, shape in self._canvas_shapes().items():
+        for place, shape in (shapes := self._canvas_shapes()).items():
             if self.tiling and place in self.prompts:
                 tiles += exemplar_tiles(self._canvas(method, place, shape, label), self.tiling)
-        if not tiles:
+        # A strip that is squeezed into a square shows too little to add to what a prompt teaches.
+        strips = {place for place, shape in shapes.items() if shape != self.images.shape[2:]}
+        squeezed = strips - set(self.prompts) if has_positive(self.prompts.values()) else set()
+        if not tiles and not squeezed:
             return learn_group(method, images, method.device, self._marks(method, label))
         wholes = [
             Canvas(image, self._planes(method, place, label) if place in self.prompts else None)
             for place, image in enumerate(images)
+            if place not in squeezed
         ]
         images, marks = stacked([*wholes, *tiles])
         return learn_group(method, images, method.device, marks)

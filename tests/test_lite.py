@@ -10,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 
 import cosal_torch as ct
+from benchmarks.quality.hard import score_case
 from benchmarks.quality.labelled import load_named_groups
 from cosal_torch.functional import resize_images
 from cosal_torch.io.object_files import write_object
@@ -63,6 +64,15 @@ def test_the_other_images_teach_too_unless_a_negative_says_that_the_look_matters
     prompts = {0: ct.Prompt(box=(41, 70, 202, 222), negatives=negatives)}
     cup = ct.fit(photos[:3], device="cpu", prompts=prompts, size=128)
     assert bool(cup.learnt_on(torch.device("cpu")).knowledge.scenes.breadth > 0) == is_broad
+
+
+def test_a_part_that_stands_still_between_photos_is_kept(labelled_data):
+    images, masks = zip(*load_named_groups(labelled_data, "awkward")["strap"])
+    assert min(map(iou, ct.cosaliency(images, device="cpu").masks(), masks)) > 0.95
+
+
+def test_squeezed_strips_teach_nothing_that_gives_false_finds(labelled_data):
+    assert score_case(labelled_data / "hard/panorama", "lite")["matched/found/true"] == "1/1/1 3/3/3 3/3/3 3/3/3"
 
 
 def test_every_interface_gives_the_same_masks_at_its_defaults(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from cosal_torch.models.backbones import MOBILE_PATCH, MobileNet
 from cosal_torch.models.cosegmenter import ARCHITECTURES, CoSegmenter, weights_file
@@ -23,6 +24,7 @@ SIZES = {"lite": 256}
 RECIPES = {name: Recipe(steps=5000, batch=240, rate=3e-3, out=weights_file(name)) for name in ARCHITECTURES}
 
 _SECOND_RATE = 0.6  # of the first stage's
+_SECOND_SHARE = 0.6  # of the weights that are written. Alone, the second stage's drop parts that stand still
 
 
 def _network(name: str, without: Collection[str], weights: Path | None = None) -> CoSegmenter:
@@ -58,6 +60,16 @@ def _second_stage(first: Recipe, minutes: float | None) -> Recipe:
     return first._replace(rate=rate, seed=first.seed + 1, minutes=minutes, checkpoint=checkpoint)
 
 
+def _blend_into(file: Path, first: dict[str, Tensor]) -> None:
+    """Average the first stage's weights with the second's, which the file holds."""
+    with safetensors.safe_open(file, "pt") as stored:
+        metadata, blended = stored.metadata(), {name: stored.get_tensor(name).clone() for name in first}
+    for name, second in blended.items():
+        if second.is_floating_point():
+            second.copy_(first[name].float().lerp(second.float(), _SECOND_SHARE))
+    safetensors.torch.save_file(blended, file, metadata)
+
+
 def main(arguments: list[str] | None = None) -> None:
     options = _options(arguments)
     recipe, size, dino = RECIPES[options.method].with_options(options), SIZES[options.method], options.semantic_backbone
@@ -68,8 +80,9 @@ def main(arguments: list[str] | None = None) -> None:
     build = partial(_network, options.method, options.without)
     draw = partial(draw_batch, Catalogue(corpus), recipe.batch)
     train(build, draw, losses, recipe)
-    second = _second_stage(recipe, options.second_minutes)
+    first_weights, second = recipe.out.read_bytes(), _second_stage(recipe, options.second_minutes)
     train(partial(build, recipe.out), partial(draw, kinds=HARDER_KINDS), losses, second)
+    _blend_into(recipe.out, safetensors.torch.load(first_weights))
 
 
 if __name__ == "__main__":

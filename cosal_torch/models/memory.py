@@ -135,12 +135,14 @@ def generalising(scenes: Scenes, hints: Hints, patches: Patches, groups: Groups)
     """
     inside, outside = hints.shares[..., INSIDE], hints.shares[..., OUTSIDE]
     is_masked = hints.shows_object & ((inside + outside).mean(1) > 0.5)
-    is_strict = (groups.padded((outside.amax(1) > 0) & ~is_masked) & groups.filled()).any(1)
-    # What a mask leaves out is a weak sign, and a part that holds some of its object is none.
+    flags = torch.stack([(outside.amax(1) > 0) & ~is_masked, ~hints.is_marked, hints.shows_object], 1)
+    is_strict, has_others, is_prompted = (groups.padded(flags) & groups.filled()[..., None]).any(1).unbind(1)
+    is_broad = is_prompted & has_others & ~is_strict
+    # Beside those others, what a mask leaves out is a weak sign, and a part that holds some of its object is none.
     held = (summing_to_one(inside)[..., None] * patches.membership).sum(1)
-    firmness = torch.where(is_masked[:, None], _FIRMNESS_OF_MASK * (1 - held / _SHARE_OF_OBJECT).relu(), 1)
-    breadth = _UNPROMPTED_WEIGHT * scenes.prompted.amax(1) * ~is_strict
-    return scenes._replace(rejections=scenes.rejections * groups.padded(firmness), breadth=breadth)
+    firmness = _FIRMNESS_OF_MASK * (1 - held / _SHARE_OF_OBJECT).relu()
+    firmness = groups.padded(firmness).where(is_broad[:, None, None], 1)
+    return scenes._replace(rejections=scenes.rejections * firmness, breadth=_UNPROMPTED_WEIGHT * is_broad)
 
 
 def remember_objects(
