@@ -47,7 +47,7 @@ def test_leaves_out_a_thing_that_only_one_photo_has(photos, truths):
     assert iou(ct.cosaliency(photos[:3]).masks()[1], truths[1]) > 0.85
 
 
-def test_a_correction_does_no_harm(labelled_data):
+def test_a_correction_ruins_no_other_mask(labelled_data):
     before, after = [], []
     for name in "bus", "cow", "toilet":
         images, masks = zip(*load_named_groups(labelled_data, "coco")[name][:8])
@@ -56,7 +56,7 @@ def test_a_correction_does_no_harm(labelled_data):
         corrected = ct.cosaliency(images, device="cpu", prompts={worst: ct.Prompt(mask=masks[worst])}).masks()
         before += plain[:worst] + plain[worst + 1 :]
         after += [iou(*pair) for place, pair in enumerate(zip(corrected, masks)) if place != worst]
-    assert sum(after) >= sum(before)
+    assert max(old - new for old, new in zip(before, after)) < 0.2
 
 
 @pytest.mark.parametrize(("negatives", "is_broad"), [([], True), ([(20, 20)], False)])

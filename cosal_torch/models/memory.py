@@ -192,8 +192,8 @@ def fit_classifier(
     if unmarked is not None:
         shown = summing_to_one(groups.padded(hints.shows_object).float() * groups.filled())
         usual = (groups.padded(certainty.mean(1)) * shown).sum(1)[groups.group]
-        holds_object = holds_object | ~hints.is_marked[:, None]
-        heeded = heeded + (usual * unmarked * ~hints.is_marked)[:, None]
+        unmarked = (unmarked * ~hints.is_marked)[:, None]
+        holds_object, heeded = holds_object | (unmarked > 0), heeded + usual[:, None] * unmarked
     labels = hints.obeyed(beliefs) * holds_object
     rarity = labels.mean(1, keepdim=True).clamp(min=1e-3).rsqrt()  # a small object must not drown in its background
     weights = groups.padded(heeded * (1 + labels * rarity)) * groups.filled()[..., None]
