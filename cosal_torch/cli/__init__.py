@@ -14,9 +14,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 def program() -> None:
     """`main`, in a process of its own. Importing torch and timm makes half a million objects that are never garbage."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = main()
-    gc.freeze()  # or they would all be searched once more on the way out
-    sys.exit(status)
+    sys.exit(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
