@@ -15,8 +15,9 @@ from cosal_torch.models.patches import Encoding, Hints, Patches
 
 _WHITENING_RIDGE = 0.02
 _COVARIANCE_STRIDE = 3
-_SHARE_OF_OBJECT, _FIRMNESS_OF_MASK = 0.05, 0.65
-_UNPROMPTED_WEIGHT = 8.0
+_SHARE_OF_OBJECT = 0.05  # a part that holds this much of the marked object is not ruled out at all
+_FIRMNESS_OF_MASK = 0.65  # against one for a negative click
+_UNPROMPTED_WEIGHT = 8.0  # of all the images without a prompt, against one for each image with one
 DETAIL_GAIN = 0.1
 """Brings the detail features to the order of an embedding's entries."""
 
