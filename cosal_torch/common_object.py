@@ -20,10 +20,10 @@ from cosal_torch.io.images import Source
 from cosal_torch.io.object_files import StoredObject, encode_object, read_object, write_object
 from cosal_torch.io.originals import hold_group, hold_images
 from cosal_torch.methods import check_options, shared_method
+from cosal_torch.methods.discovery import discover_objects
 from cosal_torch.methods.interface import Method
-from cosal_torch.methods.migration import from_format_1
+from cosal_torch.methods.migration import migrated
 from cosal_torch.methods.running import Learnt, find_in_stream
-from cosal_torch.methods.semantic.discovery import discover_objects
 from cosal_torch.methods.serialization import check_tensors, from_tensors, to_tensors
 from cosal_torch.module import shrink_batch
 from cosal_torch.prompt import Prompt, PromptsByPlace
@@ -193,7 +193,7 @@ def as_fitted(method: Method, sought: Sought) -> CommonObject | Classes:
 
 def _learnt_from(method: Method, stored: StoredObject, prefix: str = "") -> Learnt:
     tensors = {name.removeprefix(prefix): one for name, one in stored.tensors.items() if name.startswith(prefix)}
-    tensors = tensors if stored.version > 1 else to_tensors(from_format_1(method, tensors))
+    tensors = migrated(method, tensors, stored.version)
     check_tensors(method, tensors)
     return from_tensors(method, tensors)
 

@@ -65,7 +65,7 @@ _WRITERS = {".onnx": _write_onnx, ".pt2": _write_pt2}
 def export_object(method: Method, learnt: Learnt, path: Path) -> None:
     """`learnt` is on the CPU."""
     if not isinstance(method, Learned):
-        raise ValueError(f"only an object of lite can be exported; this one is of {method.name}")
+        raise ValueError(f"only an object of lite or semantic can be exported; this one is of {method.name}")
     if path.suffix not in _WRITERS:
         raise ValueError(f"an exported model's name must end in {' or '.join(_WRITERS)}, got {path.name!r}")
     finder = _Finder(copy.deepcopy(method).to("cpu", torch.float32), learnt).eval()

@@ -32,7 +32,7 @@ METHODS = {
         name: MethodEntry(home, ("backbone", "size", "exemplars"), size, least_images=1, tiles_strips=True)
         for name, home, size in [
             ("lite", "cosal_torch.methods.learned:Lite", 256),
-            ("semantic", "cosal_torch.methods.semantic:Semantic", 336),
+            ("semantic", "cosal_torch.methods.learned:Semantic", 336),
         ]
     },
 }

@@ -1,7 +1,6 @@
 """How the small networks are fitted."""
 
 import torch
-import torch.nn.functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 
@@ -20,13 +19,3 @@ def descend(module, loss_of_step, steps, rate, decay=0.05):
         schedule.step()
         average.update_parameters(module)
     module.eval().load_state_dict(average.module.state_dict())
-
-
-def map_loss(logits, truths, weights):
-    """One minus a soft IoU, plus cross-entropy to keep the maps calibrated."""
-    kept, floor = logits.float().sigmoid() * weights, 2e-6 * truths.shape[1]
-    shared = (kept * truths).sum(1)
-    iou = (shared + floor) / (kept.sum(1) + truths.sum(1) - shared + floor)
-    return (
-        1 - iou + 2 * (F.binary_cross_entropy_with_logits(logits, truths, reduction="none") * weights).mean(1)
-    ).mean()

@@ -1,6 +1,6 @@
 """Fit the network that weighs SAM's proposals against a map: once for each fold, and once on everything.
 
-It learns from maps by fits of `semantic` that had not seen their class, so run `fitting.semantic` first.
+It learns from the maps of `semantic`, which was not trained on these photos.
 """
 
 import argparse

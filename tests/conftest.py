@@ -17,7 +17,6 @@ from cosal_torch.functional.regions import description, pyramid
 from cosal_torch.io.files import digest
 from cosal_torch.io.originals import read_shrunk
 from cosal_torch.models.backbones import Dino
-from cosal_torch.models.cosegmenter import CoSegmenter
 from support import DOORS, EXAMPLES, ROOT
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -138,6 +137,5 @@ def few_iterations(monkeypatch):
     """For tests that trace or interpret every operator. Further iterations would run the same code again."""
     for module in description, pyramid:
         monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
-    monkeypatch.setattr(CoSegmenter.learn, "__defaults__", (1,))
-    for rounds in "candidates._SETTLING_ROUNDS", "patches._CLUSTER_ROUNDS":
+    for rounds in "cosegmenter.ROUNDS", "candidates._SETTLING_ROUNDS", "patches._CLUSTER_ROUNDS":
         monkeypatch.setattr(f"cosal_torch.models.{rounds}", 1)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cosal_torch import methods
 from cosal_torch.io.labels import read_mask
-from cosal_torch.methods.semantic import Semantic
+from cosal_torch.methods.learned import Semantic
 from support import EXAMPLES, ROOT, cosal_as_typed, iou
 
 PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]

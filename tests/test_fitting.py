@@ -1,6 +1,5 @@
 """The scripts that fit the shipped numbers, for a few steps on the example photos."""
 
-import random
 import runpy
 from argparse import Namespace
 
@@ -14,11 +13,7 @@ from cosal_torch.finishing.refining.fusion import Evidence, Fusion
 from cosal_torch.finishing.refining.proposals import Proposals
 from cosal_torch.functional import resize, resize_images
 from cosal_torch.methods.appearance import Appearance
-from cosal_torch.methods.semantic import Semantic
 from fitting import appearance, confidence, fusion
-from fitting.semantic import __main__ as semantic
-from fitting.semantic import episodes
-from fitting.semantic.presence import presence_examples
 
 SIDE = 112
 
@@ -57,22 +52,6 @@ def test_tuning_appearance_improves_it_and_writes_a_module(groups, tmp_path):
     assert runpy.run_path(tmp_path / "fitted.py")["WEIGHTS"] == weights
 
 
-def test_tuning_semantic_moves_every_network(groups, tmp_path, monkeypatch):
-    monkeypatch.setattr(episodes, "SETS", ("icoseg",))
-    monkeypatch.setattr(episodes, "load_named_groups", lambda *_: {name: one[::2] for name, one in groups.items()})
-    sources, generator = episodes.gather_sources(Semantic(size=SIDE), None, mosaics=1), random.Random(0)
-    listings = [semantic.list_group(one, episodes.draw_views(one, 2, 3, generator)) for one in sources]
-    start, settings = semantic.Trainer(sources, listings, None).head, Namespace(steps=10, fits=tmp_path)
-    semantic.fit_finding(sources, listings, settings, None)
-    examples = presence_examples(semantic.load_head(tmp_path, None), sources, 4)
-    semantic.add_presence([examples], settings, None)
-
-    for before, after in zip(start.children(), semantic.load_head(tmp_path, None).children(), strict=True):
-        moves = torch.cat([(one - other).flatten() for one, other in zip(before.parameters(), after.parameters())])
-        assert moves.isfinite().all()
-        assert moves.abs().max() > 2e-3  # more than storing it in half precision does
-
-
 def test_fusion_learns_to_trust_a_right_proposal_over_a_wrong_map():
     truth = torch.zeros(1, 32, 32)
     truth[:, 8:24, 8:24] = 1
@@ -92,5 +71,5 @@ def test_the_confidence_fit_recovers_a_known_rule():
 
 
 def test_every_labelled_group_is_in_a_fold(labelled_data):
-    names = [folder.name for name in episodes.SETS for folder in (labelled_data / name / "images").iterdir()]
+    names = [folder.name for name in (*GROUP_SETS, "clothes") for folder in (labelled_data / name / "images").iterdir()]
     assert {fold_of(name) for name in names} == set(range(FOLDS))

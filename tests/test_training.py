@@ -20,7 +20,7 @@ from training import corpus as corpora
 from training import cosegmenter, drawings, instances
 from training.composing import Catalogue
 from training.corpus import load_corpus
-from training.episodes import HARDER_KINDS, Mark, draw_batch
+from training.episodes import KINDS, Mark, draw_batch
 from training.loop import Recipe, train
 from training.prompting import prompt
 from training.scenes import Role, render, render_planes
@@ -55,7 +55,7 @@ def data(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("kind", HARDER_KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_prompts_agree_with_the_scenes_of_each_kind_of_episode(data, kind):
     corpus = load_corpus(data, CPU)
     batch = draw_batch(Catalogue(corpus), 24, np.random.default_rng(0), {kind: 1}, length=3)
@@ -75,13 +75,13 @@ def test_held_out_classes_are_never_drawn(data):
     assert (list(classes["objects"]), len(classes["salient"])) == (["bench", "person"], 5)
 
 
-def test_the_command_trains_every_weight(data, tmp_path, monkeypatch):
-    method = "lite"
-    monkeypatch.setitem(cosegmenter.SIZES, method, 64)
+@pytest.mark.parametrize("method", ["lite", "semantic"])
+def test_the_command_trains_every_weight(data, tmp_path, monkeypatch, method):
+    monkeypatch.setitem(cosegmenter.SIZES, method, 64 if method == "lite" else 84)
     files = f"--checkpoint={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"
     cosegmenter.main([method, str(data), "--steps=2", "--batch=24", "--device=cpu", "--keep-features", *files])
     load_network(partial(CoSegmenter, method), tmp_path / "out")
-    muon, adam = (state["state"].values() for state in torch.load(tmp_path / "run-second")["states"][2:])
+    muon, adam = (state["state"].values() for state in torch.load(tmp_path / "run")["states"][2:])
     moments = [one["momentum"] for one in muon] + [one["exp_avg"] for one in adam]
     assert len(moments) == len(list(CoSegmenter(method).parameters()))
     assert all(one.isfinite().all() and one.any() for one in moments)

@@ -20,9 +20,9 @@ from training.features import KEPT_SIDE, kept_planes
 from training.outlines import name_classes, outline_photos
 from training.parts import number_parts
 
-PHOTO_SIDE, LABEL_SIDE = 288, drawings.SIDE
+PHOTO_SIDE, LABEL_SIDE = 384, drawings.SIDE
 UNSORTED = "unsorted"
-_MOST_OF_A_CLASS, _MOST_UNSORTED = 30, 500
+_MOST_OF_A_CLASS, _MOST_UNSORTED = 60, 1500
 _LEAST_PIECE = 0.03  # of a salient mask
 _LEAST_DIVIDED, _LEAST_TO_CLUSTER = 0.06, 12  # an object's share of its photo, and photos of its class
 
@@ -66,14 +66,14 @@ def masked_photos(folder: Path) -> Iterator[Path]:
         yield from sorted(of_class.iterdir())[-(_MOST_UNSORTED if of_class.name == UNSORTED else _MOST_OF_A_CLASS) :]
 
 
-def _mask_of(photo: Path) -> Path:
+def mask_of(photo: Path) -> Path:
     return photo.parents[2] / "masks" / photo.parent.name / f"{photo.stem}.png"
 
 
 def _sources(data: Path) -> Iterator[_Source]:
     for name, kind in ("duts", "salient"), ("coco-single", "objects"):
         for photo in masked_photos(data / name):
-            yield _Source(photo, _mask_of(photo), [(kind, photo.parent.name)])
+            yield _Source(photo, mask_of(photo), [(kind, photo.parent.name)])
     classes = json.loads((data / "coco-boxes/classes.json").read_text())
     for photo in sorted((data / "coco-boxes/images").iterdir()):
         if photo.stem in classes:
@@ -141,7 +141,7 @@ def _build(data: Path, folder: Path) -> None:
     (folder / "index.pickle").write_bytes(pickle.dumps([one for some in each for one in some if one.things]))
 
 
-def _divide(folder: Path) -> None:
+def _divide(folder: Path, device: torch.device) -> None:
     """Add a map of parts for each large object of a common class."""
     photos, labels, features = (np.load(folder / f"{name}.npy", "r") for name in ("photos", "labels", "features"))
     by_class = defaultdict(list)
@@ -158,11 +158,13 @@ def _divide(folder: Path) -> None:
         masks = np.stack(
             [np.isin(labels[one.labels], [thing.number for thing in one.of_class(label)]) for one in sources]
         )
-        numbered = number_parts(*map(torch.from_numpy, (photos[rows], features[rows], masks))).numpy()
-        names = [f"{label}/{number}" for number in range(numbered.max())]
-        for photo, numbers in zip(rows, numbered):
-            annotations.append(Annotation(photo, len(labels) + len(maps), "parts", _things(numbers, names)))
-            maps.append(numbers)
+        arrays = photos[rows], features[rows], masks
+        numbered = number_parts(*(torch.from_numpy(array).to(device) for array in arrays)).cpu().numpy()
+        for grain, of_grain in enumerate(numbered.swapaxes(0, 1)):
+            names = [f"{label}/{grain}.{number}" for number in range(of_grain.max())]
+            for photo, numbers in zip(rows, of_grain):
+                annotations.append(Annotation(photo, len(labels) + len(maps), "parts", _things(numbers, names)))
+                maps.append(numbers)
     np.save(folder / "parts.npy", np.stack(maps))
     (folder / "parts.pickle").write_bytes(pickle.dumps(annotations))
 
@@ -197,7 +199,7 @@ def load_corpus(
         _build(data, folder)
     if not (folder / "parts.pickle").exists():
         np.save(folder / "features.npy", kept_planes(mapped("photos"), backbone, KEPT_SIDE).numpy())
-        _divide(folder)
+        _divide(folder, device)
     by_kind = defaultdict(list)
     for name in "index", "parts":
         for annotation in pickle.loads((folder / f"{name}.pickle").read_bytes()):

@@ -13,7 +13,7 @@ from training.scenes import WHOLE, Layer, Layers, Role, Scene, by_depth, tint, w
 
 _SMALLEST = 0.07  # of the side
 _COMPANIONS = (None, None, None, "twin", "twin", "other")
-_GROUP_LENGTHS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6, 6, 6, 8, 8, 8, 12, 12)
+_GROUP_LENGTHS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 6, 6, 6, 6, 8, 8, 8, 12, 12, 16)
 
 
 class Mark(IntEnum):
@@ -256,28 +256,19 @@ def nothing_shared(make: Composer, count: int) -> Episode:
 
 Kinds = dict[Callable[[Composer, int], Episode], float]
 KINDS: Kinds = {
-    salient_class: 24,
-    class_in_clutter: 26,
-    class_of_regions: 7,
+    salient_class: 21,
+    class_in_clutter: 22,
+    class_of_regions: 6,
+    class_of_parts: 11,
+    corrected_class: 9,
     one_scene: 10,
-    shared_scenery: 6,
-    one_object: 13,
+    shared_scenery: 7,
+    one_object: 9,
+    twins: 4,
     part_of_object: 3,
     drawn_things: 3,
-    nothing_shared: 8,
-}
-HARDER_KINDS: Kinds = KINDS | {
-    salient_class: 22,
-    class_in_clutter: 22,
-    class_of_regions: 5,
-    class_of_parts: 9,
-    corrected_class: 10,
-    shared_scenery: 9,
-    one_object: 8,
-    twins: 6,
     nothing_shared: 10,
 }
-"""For the second stage: more of what only a prompt, or only the group, can decide."""
 _OF_ONE_PHOTO: Kinds = {one_scene: 70, one_object: 22, nothing_shared: 8}
 
 

@@ -1,5 +1,7 @@
 """What the co-segmenter is trained to do with a batch of episodes."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.stack import Stack
 from cosal_torch.methods.support import SupportSet
-from cosal_torch.models.backbones import MobileNet
+from cosal_torch.models.backbones import BackboneFeatures
 from cosal_torch.models.candidates import Ranking
 from cosal_torch.models.cosegmenter import CoSegmenter
 from training.corpus import Corpus
@@ -22,7 +24,6 @@ _LEAST_PRESENT = 5e-4  # of the image
 _STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
 _TEACHING_WEIGHT = 6.0
-_ROUNDS = 1  # of revision. More would train the same decoder on much the same input
 
 
 def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups) -> Tensor:
@@ -34,7 +35,9 @@ def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups
 
 
 class Losses:
-    def __init__(self, corpus: Corpus, size: int, backbone: MobileNet, teacher: Teacher | None) -> None:
+    def __init__(
+        self, corpus: Corpus, size: int, backbone: Callable[[Tensor], BackboneFeatures], teacher: Teacher | None
+    ) -> None:
         self.corpus, self.size, self.backbone, self.teacher = corpus, size, backbone, teacher
 
     def __call__(self, network: CoSegmenter, batch: Batch) -> dict[str, Tensor]:
@@ -48,7 +51,7 @@ class Losses:
             features = self.backbone(images / 255)
         with mixed_precision(device):
             encoding = network.encode(images, features, marks)
-            _, ranking, guesses = network.learn(encoding, groups, support, rounds=_ROUNDS)
+            _, ranking, guesses = network.learn(encoding, groups, support)
             fine = network.draw(encoding, guesses[-1])
 
         def shares(side: int, *masks: Tensor) -> list[Tensor]:

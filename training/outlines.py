@@ -93,14 +93,14 @@ def outline_photos(
     """From `images/` and `boxes.json`, write the `outlines/` that are missing."""
     boxes = json.loads((folder / "boxes.json").read_text())
     (folder / "outlines").mkdir(exist_ok=True)
-    if missing := [photo for photo in _boxed_photos(folder, most)[share] if not _outlines_of(photo).exists()]:
+    if missing := [photo for photo in boxed_photos(folder, most)[share] if not outlines_of(photo).exists()]:
         sam = Sam(refiner, device)
         for photo in tqdm(missing, "Outlining", mininterval=10):
             corners = [box for _, box in _largest_boxes(boxes[photo.stem])]
-            _outline_photo(sam, photo, corners, device).save(_outlines_of(photo))
+            _outline_photo(sam, photo, corners, device).save(outlines_of(photo))
 
 
-def _boxed_photos(folder: Path, most: int | None = None) -> list[Path]:
+def boxed_photos(folder: Path, most: int | None = None) -> list[Path]:
     """With `most`, one after another is chosen for showing the classes that those before it have least of."""
     boxes = json.loads((folder / "boxes.json").read_text())
     photos = [photo for photo in sorted((folder / "images").iterdir()) if photo.stem in boxes]
@@ -120,13 +120,13 @@ def _classes_in_view(boxes_by_class: dict[str, list[list[float]]]) -> list[str]:
     return [name for name, area in areas.items() if name != "person" and _CLASS_AREAS[0] < area < _CLASS_AREAS[1]]
 
 
-def _outlines_of(photo: Path) -> Path:
+def outlines_of(photo: Path) -> Path:
     return photo.parents[1] / "outlines" / f"{photo.stem}.png"
 
 
 def _region_means(features: Tensor, photo: Path) -> Tensor:
     """(D, g, g) -> (regions, D) unit vectors."""
-    numbers = torch.from_numpy(np.array(Image.open(_outlines_of(photo)))[..., 1])
+    numbers = torch.from_numpy(np.array(Image.open(outlines_of(photo)))[..., 1])
     masks = numbers == torch.arange(1, int(numbers.max()) + 1)[:, None, None]
     weights = F.adaptive_avg_pool2d(masks[:, None].float(), features.shape[1]).flatten(1).square()
     return F.normalize(weights @ features.flatten(1).T, dim=1)
@@ -136,7 +136,7 @@ def _region_means(features: Tensor, photo: Path) -> Tensor:
 def name_classes(folder: Path, device: torch.device, backbone: str = BACKBONES["semantic"]) -> None:
     """Write `classes.json`, which names the numbers of the outlines. Regions that look alike get one class."""
     boxes = json.loads((folder / "boxes.json").read_text())
-    photos = [photo for photo in _boxed_photos(folder) if _outlines_of(photo).exists()]
+    photos = [photo for photo in boxed_photos(folder) if outlines_of(photo).exists()]
     dino, means = Dino(backbone, _CLUSTERING_SIZE).to(device), list[Tensor]()
     with ThreadPoolExecutor() as pool:
         for some in batched(photos, _CLUSTERING_BATCH):

@@ -12,7 +12,7 @@ from benchmarks.quality.scoring import figures, flat, images_of, iou, mean
 from cosal_torch.group import Group
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.originals import hold_images
-from cosal_torch.methods.semantic.discovery import discover_objects
+from cosal_torch.methods.discovery import discover_objects
 from cosal_torch.runtime.precision import in_float32
 
 _MIXTURES, _SMALL_FOLDERS = 30, 20

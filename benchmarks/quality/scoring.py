@@ -31,13 +31,8 @@ class CrossValidated:
 
     def for_group(self, group):
         """The method, set up for the named group. A group of no known class, or None, gets the fit on everything."""
-        if self._fits is None or self.name in ("paper", "lite"):  # which were not fitted to these sets
-            return self.method
-        stem = self._fits / f"{self.name}-{fold_of(group)}"
-        if self.name == "appearance":
-            self.method.weights = pickle.loads(stem.with_suffix(".pickle").read_bytes())
-        else:
-            self.method.head.load_state_dict(safetensors.torch.load_file(stem.with_suffix(".safetensors")))
+        if self._fits and self.name == "appearance":  # no other was fitted to these sets
+            self.method.weights = pickle.loads((self._fits / f"appearance-{fold_of(group)}.pickle").read_bytes())
         return self.method
 
     @in_float32

@@ -205,7 +205,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit, by the method lite")
     export.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="MODEL", help=".onnx or .pt2")
     export.add_argument("--overwrite", action="store_true", help="replace a file that is there")
-    _add_options(export, ["lite"])
+    _add_options(export, ["lite", "semantic"])
 
     discover = command("discover", "list the things that recur in all the inputs, and which images hold each")
     _add_job(discover, has_report_option=False)

@@ -5,6 +5,7 @@ from cosal_torch.functional.image.filters import gaussian_blur, resize, stretch
 from cosal_torch.functional.image.guided import guided_filter
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.image.views import choose_views, out_of_view, view_images
+from cosal_torch.functional.linalg import prototypes
 from cosal_torch.functional.masks.cleaning import clean_masks
 from cosal_torch.functional.masks.cut import colour_gain, contrast_weights, cosegment, graph_cut, map_gain
 from cosal_torch.functional.masks.hull import hull_areas
@@ -18,8 +19,6 @@ from cosal_torch.functional.matching.evidence import (
     object_match,
 )
 from cosal_torch.functional.matching.layer_graph import best_matches, chi_square_affinity, multilayer_graph, simrank
-from cosal_torch.functional.matching.meanings import semantic_evidence
-from cosal_torch.functional.matching.patches import prototypes, semantic_cues
 from cosal_torch.functional.regions.description import Regions, describe_regions
 from cosal_torch.functional.regions.graph import diffusion, gaussian_likeness
 from cosal_torch.functional.regions.pyramid import RegionPyramid, region_pyramid
@@ -104,8 +103,6 @@ __all__ = [
     "salient_points",
     "salient_regions",
     "sample_patches",
-    "semantic_cues",
-    "semantic_evidence",
     "simrank",
     "single_image_maps",
     "sism",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -33,3 +34,8 @@ def solve_factored(factors: Tensor, values: Tensor) -> Tensor:
     """Solve for (B, R) right-hand sides, given `cholesky` factors."""
     halfway = torch.linalg.solve_triangular(factors, values[..., None], upper=False)
     return torch.linalg.solve_triangular(factors.mT, halfway, upper=True)[..., 0]
+
+
+def prototypes(weights: Tensor, embeddings: Tensor) -> Tensor:
+    """(..., M, P) weights and (..., P, D) embeddings -> (..., M, D) unit means."""
+    return F.normalize(weights @ embeddings, dim=-1)

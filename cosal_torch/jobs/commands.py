@@ -28,8 +28,8 @@ from cosal_torch.jobs.folder_job import FolderJob
 from cosal_torch.jobs.options import Inputs, JobOptions, Progress
 from cosal_torch.jobs.prompt_files import Prompts, labels_of_group, with_colours_as_classes
 from cosal_torch.methods import check_options, shared_method
+from cosal_torch.methods.discovery import discover_objects
 from cosal_torch.methods.interface import Method
-from cosal_torch.methods.semantic.discovery import discover_objects
 from cosal_torch.outputs.folder import CLASSES, CROPS, CUTOUTS, THUMBNAILS, OutputFolder
 from cosal_torch.outputs.migration import SAVED_RESULT
 from cosal_torch.outputs.ownership import Request, choices_from

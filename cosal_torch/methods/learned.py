@@ -1,4 +1,4 @@
-"""`lite`: the co-segmenter on a frozen backbone."""
+"""`lite` and `semantic`: one network, with a set of weights for each of two frozen backbones."""
 
 import os
 from abc import abstractmethod
@@ -13,16 +13,18 @@ from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.io.files import file_digest
 from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
-from cosal_torch.models.backbones import BackboneFeatures, MobileNet
+from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
 from cosal_torch.models.cosegmenter import CoSegmenter, Guess, weights_file
 from cosal_torch.models.memory import Memory
 from cosal_torch.models.patches import Encoding
 from cosal_torch.registry import BACKBONES
-from cosal_torch.runtime.chunks import pixel_cost
+from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
 _PRESENCE_BAR = 1.0  # in log odds: most training images hold their object, which makes the network lenient
+_SIDES = (8, 48)  # the fewest and the most patches along a side; affinity takes memory as its fourth power
+_DINO_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
 
 
@@ -30,7 +32,7 @@ class Learned(Method[Encoding, Memory]):
     style = MapStyle.SHARP
     knowledge_type = Memory
 
-    def __init__(self, backbone_name: str, size: int, exemplars: int) -> None:
+    def __init__(self, backbone_name: str | None, size: int, exemplars: int) -> None:
         super().__init__(size=size, exemplars=exemplars)
         self.backbone_name = backbone_name
         self.network = load_network(partial(CoSegmenter, self.name), weights_file(self.name))
@@ -56,14 +58,26 @@ class Learned(Method[Encoding, Memory]):
         weight = self.network.log_ridge
         if (weight.device, weight.dtype) != (device, torch.float32):
             self.network.to(device, torch.float32)
-            self.get_submodule("backbone").to(device, torch.float32)
+            if self.backbone_name is not None:
+                self.get_submodule("backbone").to(device, torch.float32)
 
-    def learn(self, exemplars: Encoding, groups: Groups, support: SupportWeights) -> tuple[Memory, Findings]:
+    def learn(
+        self,
+        exemplars: Encoding,
+        groups: Groups,
+        support: SupportWeights,
+        choice: Tensor | None = None,
+        rounds: int | None = None,
+    ) -> tuple[Memory, Findings]:
         with network_precision(exemplars.state.device):
-            lesson = self.network.learn(exemplars, groups, support)
+            lesson = self.network.learn(exemplars, groups, support, choice, rounds)
         return lesson.memory, self._findings(exemplars, lesson.guesses[-1])
 
     def find(self, images: Encoding, knowledge: Memory, support: SupportWeights) -> Findings:
+        if (depth := images.patches.embedding.shape[2]) != (fitted := knowledge.scenes.mean.shape[1]):
+            raise ValueError(
+                f"the backbone gives {depth} features, but the object was fitted with {fitted}: use the same backbone"
+            )
         with network_precision(images.state.device):
             guess = self.network.find(images, knowledge, support)
         return self._findings(images, guess)
@@ -98,3 +112,37 @@ class Lite(Learned):
 
     def features(self, images: Tensor) -> BackboneFeatures:
         return self.backbone(images)
+
+
+class Semantic(Learned):
+    """`backbone` is a timm DINOv2's name on Hugging Face, a folder that holds one, or a feature extractor."""
+
+    name = "semantic"
+
+    def __init__(
+        self,
+        *,
+        backbone: str | os.PathLike[str] | Extractor | None = BACKBONES["semantic"],
+        size: int = 336,
+        exemplars: int = 16,
+    ) -> None:
+        if backbone is None:
+            raise ValueError(
+                "pass the feature extractor as backbone: one of your own is not saved with a fitted object"
+            )
+        super().__init__(None if callable(backbone) else os.fspath(backbone), size, exemplars)
+        self.backbone: Extractor = backbone if callable(backbone) else Dino(os.fspath(backbone), size)
+        self.side = min(max(round(size / DINO_PATCH), _SIDES[0]), _SIDES[1])
+
+    @property
+    def cost(self) -> int:
+        return max(1, pixel_cost(self.size, self.size) // 2)
+
+    def features(self, images: Tensor) -> BackboneFeatures:
+        cost = max(self.cost, _DINO_COST_ON_CPU) if images.is_cpu else self.cost
+        extract = partial(extracted, self.backbone, side=self.side)
+        # Chunks would fix an exported model's batch size.
+        planes, attention = (
+            extract(images) if torch.compiler.is_exporting() else in_chunks(extract, [images], images.device, cost)
+        )
+        return BackboneFeatures([planes], attention, isinstance(self.backbone, Dino) and self.backbone.is_default)

@@ -1,4 +1,4 @@
-"""Turning the tensors of a saved object of format 1 into what is learnt today."""
+"""Turning the tensors of a saved object of an earlier format into what is learnt today."""
 
 from collections.abc import Mapping
 from itertools import product
@@ -14,10 +14,16 @@ from cosal_torch.functional.regions.description import LAB_UNIT
 from cosal_torch.methods.appearance.method import Appearance, AppearanceKnowledge
 from cosal_torch.methods.appearance.presence import Objects, match_objects, typical_match
 from cosal_torch.methods.interface import Method
+from cosal_torch.methods.learned import Semantic
 from cosal_torch.methods.running import Learnt
-from cosal_torch.methods.semantic.knowledge import SemanticKnowledge, from_means
+from cosal_torch.methods.serialization import to_tensors
 from cosal_torch.methods.support import SupportSet
+from cosal_torch.models.adapters import DETAIL_WIDTH
+from cosal_torch.models.memory import Memory, Prototypes, Scenes, ridge_classifier
 
+_TESTIMONY = "object__testimony__"
+_NO_COLOUR = 1000.0  # so far from any in Lab that nothing seems to stand still
+_TYPICAL_MERIT = 0.7
 _PIXEL_SPREAD = (8.0, 3.0, 3.0)  # how far, in Lab, a region's pixels typically lie from its mean
 
 
@@ -32,20 +38,60 @@ def _appearance(method: Appearance, stored: Mapping[str, Tensor], shares: Tensor
     return AppearanceKnowledge(padded.features, beliefs, padded.shares, padded.overlaps, typical)
 
 
-def _semantic(stored: Mapping[str, Tensor]) -> SemanticKnowledge:
+def _semantic_in_format_2(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Format 1 has only each exemplar's mean features, and regions from which its colours can be told."""
     beliefs, lab = stored["beliefs_2"][0], stored["features"][0, ..., :3].mT * LAB_UNIT
     offsets = torch.tensor(list(product((-1, 0, 1), repeat=3))).T * torch.tensor(_PIXEL_SPREAD)[:, None]
-    colours = palettes(
-        colour_bins(lab[..., None] + offsets[:, None]), 16 * beliefs.repeat_interleave(offsets.shape[1], 2)
-    )
-    areas = 1 / (beliefs[:, 0].square().sum(1) * beliefs.shape[2])  # the share of regions that it is spread over
-    return from_means(stored["prototypes_final"][:, :, 0], stored["prototypes_2"][:, :, 1], colours[None], areas[None])
+    bins = colour_bins(lab[..., None] + offsets[:, None])
+    areas = 1 / (beliefs[None, :, 0].square().sum(2) * beliefs.shape[2])  # the share of regions that it is spread over
+    objects, backgrounds = stored["prototypes_final"][:, :, 0], stored["prototypes_2"][:, :, 1]
+    scenes = F.normalize(torch.lerp(backgrounds, objects, areas[..., None]), dim=2)
+    testimony = {
+        "objects": objects,
+        "backgrounds": backgrounds,
+        "directions": objects - scenes.mean(1, keepdim=True),
+        "part_beliefs": torch.tensor([1.0, 0.0]).expand(*areas.shape, -1),
+        "palettes": palettes(bins, 16 * beliefs.repeat_interleave(offsets.shape[1], 2))[None],
+        "areas": areas,
+    }
+    return {
+        "object__mean": scenes.mean(1),
+        "object__scenes": scenes,
+        "object__parts": torch.stack([objects, backgrounds], 2),
+        "object__trust": torch.ones_like(areas),
+        **{_TESTIMONY + name: tensor for name, tensor in testimony.items()},
+    }
 
 
-def from_format_1(method: Method, stored: Mapping[str, Tensor]) -> Learnt:
-    """It has no thumbnails, so no image is known for a copy of an exemplar."""
-    shares = stored["usable"]
-    support_set = SupportSet(torch.zeros(*shares.shape, 3 * THUMBNAIL**2), shares, None)
-    return Learnt(
-        support_set, _appearance(method, stored, shares) if isinstance(method, Appearance) else _semantic(stored)
+def _memory(method: Semantic, stored: Mapping[str, Tensor]) -> Memory:
+    """From `semantic`'s format 2, which has the same prototypes and parts, but no layouts and no classifier."""
+    names = "objects", "backgrounds", "directions", "part_beliefs", "palettes", "areas"
+    prototypes = Prototypes(*(stored[_TESTIMONY + name] for name in names), stored["object__trust"])  # type: ignore[call-arg]
+    parts, beliefs = stored["object__parts"], prototypes.part_beliefs
+    prompted = stored.get("roll__prompted", torch.zeros_like(prototypes.areas)).float()
+    scenes = Scenes(
+        mean=stored["object__mean"],
+        directions=stored["object__scenes"],
+        parts=parts,
+        layouts=torch.full((*parts.shape[:2], method.side**2, 3), _NO_COLOUR),
+        rejections=(1 - beliefs) * prompted[..., None],
+        prompted=prompted,
     )
+    features, weights = F.pad(parts.flatten(1, 2), (0, DETAIL_WIDTH)), prompted[..., None].expand_as(beliefs)
+    ridge = method.network.log_ridge.cpu().exp()
+    classifier = ridge_classifier(features, beliefs.flatten(1), weights.flatten(1), ridge)
+    return Memory(scenes, prototypes, classifier, torch.full((1,), _TYPICAL_MERIT))
+
+
+def migrated(method: Method, stored: Mapping[str, Tensor], version: int) -> Mapping[str, Tensor]:
+    """The tensors of an object that was saved in that format, as they would be saved today."""
+    if version == 1:  # it has no thumbnails, so no image is known for a copy of an exemplar
+        shares = stored["usable"]
+        support_set = SupportSet(torch.zeros(*shares.shape, 3 * THUMBNAIL**2), shares, None)
+        if isinstance(method, Appearance):
+            return to_tensors(Learnt(support_set, _appearance(method, stored, shares)))
+        stored = to_tensors(Learnt(support_set, None)) | _semantic_in_format_2(stored)
+    if version <= 2 and isinstance(method, Semantic):
+        support_set = SupportSet(stored["roll__signatures"], stored["roll__shares"], stored.get("roll__prompted"))
+        return to_tensors(Learnt(support_set, _memory(method, stored)))
+    return stored

@@ -1,19 +1,23 @@
-"""From a backbone's own features to the three kinds that the co-segmenter works with."""
+"""From each backbone's own features to the three kinds that the co-segmenter works with."""
 
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosal_torch.models.backbones import BackboneFeatures, MobileNet
-from cosal_torch.models.layers import Depthwise, enlarged, perceptron, to_planes, to_tokens, unit
+from cosal_torch.models.layers import Depthwise, channels_last, enlarged, perceptron, to_planes, to_tokens, unit
 
 OBJECTNESS_WIDTH = DETAIL_WIDTH = 16
 DETAIL_SCALE = 4
 """Cells of the detail grid along a patch's side."""
 
 _MOBILE_WIDTH = 128
+_DINO_WIDTH, _DINO_DETAIL = 384, 4
+_DINO_GAIN = 16.0  # brings a unit feature's entries to the order of one
 _CHANNEL_DROPOUT = 0.15
+_AS_IF_FOREIGN = 0.1  # of training images, so that the rest of the network can do without DINOv2's own directions
 
 
 class Adapted(NamedTuple):
@@ -60,7 +64,7 @@ def _normed_convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module
 
 
 class MobileAdapter(nn.Module):
-    """Fuses MobileNet's levels."""
+    """Fuses MobileNet's levels. Its embedding is trained to correlate as DINOv2's features do."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,3 +87,24 @@ class MobileAdapter(nn.Module):
         tokens = self.blocks(to_tokens(fused))
         detail = self.detail_by4(by4) + enlarged(self.detail_by8(by8), by4.shape[2])
         return Adapted(unit(self.embedding(tokens)), self.objectness(tokens), detail)
+
+
+class DinoAdapter(nn.Module):
+    """Patches are matched by the backbone's own features, so any backbone will do. Only the default's are read too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.probes = nn.Linear(_DINO_WIDTH, OBJECTNESS_WIDTH + _DINO_DETAIL * DETAIL_SCALE**2, bias=False)
+        self.detail = nn.Conv2d(_DINO_DETAIL, DETAIL_WIDTH, 3, padding=1, bias=False)
+
+    def forward(self, features: BackboneFeatures) -> Adapted:
+        embedding = unit(to_tokens(features.levels[0]))
+        if features.is_default:
+            gains = F.dropout(torch.full_like(embedding[:, :1], _DINO_GAIN), _CHANNEL_DROPOUT, self.training)
+            if self.training:
+                gains = gains * (torch.rand_like(gains[..., :1]) > _AS_IF_FOREIGN)
+            probed = self.probes(embedding * gains)
+        else:
+            probed = embedding.new_zeros(*embedding.shape[:2], self.probes.out_features)
+        within_patches = F.pixel_shuffle(to_planes(probed[..., OBJECTNESS_WIDTH:]), DETAIL_SCALE)
+        return Adapted(embedding, probed[..., :OBJECTNESS_WIDTH], self.detail(channels_last(within_patches)))

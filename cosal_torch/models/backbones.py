@@ -25,6 +25,8 @@ class BackboneFeatures(NamedTuple):
     """(B, C, h, w) each, from the finest to the coarsest."""
     attention: Tensor
     """(B, g, g), not negative: where the backbone looks."""
+    is_default: bool
+    """Whether the features are those that our own weights were trained on."""
 
 
 def _load(name: str, method: str, **options: Any) -> Any:
@@ -87,6 +89,18 @@ class Dino(_Pretrained):
         return features.mT.unflatten(2, grid), scores.float().softmax(2).mean(1).unflatten(1, grid)
 
 
+def extracted(extractor: Extractor, images: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Features and attention, on a grid of `side`, of (B, 3, S, S) images in [0, 1]. Attention is even by default."""
+    output = extractor(images)
+    features, *attention = output if isinstance(output, tuple) else (output,)
+    if not isinstance(features, Tensor) or features.ndim != 4 or features.shape[0] != images.shape[0]:
+        got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise ValueError(f"the backbone must return ({len(images)}, D, h, w) features, got {got}")
+    focus = attention[0][:, None] if attention else torch.ones_like(features[:, :1])
+    features, focus = (resize(planes.float(), (side, side)) for planes in (features, focus))
+    return features, focus[:, 0]
+
+
 def _fold_norms(parent: Any, convolution: str = "conv", norm: str = "bn") -> None:
     """timm's norm layers hold the activation too, which stays."""
     layer = getattr(parent, norm)
@@ -123,4 +137,4 @@ class MobileNet(_Pretrained):
                 planes.contiguous(memory_format=torch.channels_last), len(self.CHANNELS), intermediates_only=True
             )
         activation = levels[-1].mean(1, keepdim=True).float()
-        return BackboneFeatures(levels, resize(activation, levels[-2].shape[2:])[:, 0])
+        return BackboneFeatures(levels, resize(activation, levels[-2].shape[2:])[:, 0], True)

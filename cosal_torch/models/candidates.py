@@ -98,7 +98,7 @@ class CandidateRanker(nn.Module):
         self.count = count
         widths = {"agreement": 3, "shape": 5, "salience": 2, "prompt": 5, "state": width, "kind": FIXED_CANDIDATES}
         self.reader = CueReader(widths | {"recurrence": 3, "stillness": 2, "rejection": 2, "support": 3}, width)
-        self.in_image, self.in_group = perceptron(width, width, width), perceptron(2 * width, width, width)
+        self.in_image, self.in_group = perceptron(width, width, width), perceptron(3 * width, width, width)
         self.output = perceptron(3 * width, width, 1)
 
     def forward(
@@ -119,7 +119,11 @@ class CandidateRanker(nn.Module):
         in_image = self.in_image(self.reader(cues).relu()).float()
         mean = _group_mean(in_image, groups, support.shares)
         spread = _group_mean((in_image - mean[groups.group]).abs(), groups, support.shares)
-        in_group = self.in_group(torch.cat([mean, spread], 2)).float()
+        in_prompted = torch.zeros_like(mean)
+        if images.hints is not None:  # apart, or a large group would drown its one prompt
+            marked = summing_to_one(groups.padded(images.hints.shows_object).float() * groups.filled())
+            in_prompted = (groups.padded(in_image) * marked[..., None, None]).sum(1)
+        in_group = self.in_group(torch.cat([mean, spread, in_prompted], 2)).float()
         rivals = in_group.amax(1, keepdim=True).expand_as(in_group)
         fits = self.output(torch.cat([in_image, torch.cat([in_group, rivals], 2)[groups.group]], 2)).float()
         return Ranking(beliefs, fits[..., 0], _group_mean(fits.sigmoid(), groups, support.shares)[..., 0])

@@ -22,6 +22,7 @@ OBJECT_CUES = {
     "correspondence": 2 * VIEWS + 1,
     "colour": VIEWS,
     "consensus": 3 * VIEWS,
+    "corroboration": 2 * VIEWS + 1,
     "classifier": 3,
 }
 MATCH_CUES = 3 * VIEWS + 5
@@ -52,7 +53,7 @@ def _on_patches(cues: Tensor, like: Tensor) -> Tensor:
 
 def correlate(images: Encoding, scenes: Scenes, support: SupportWeights) -> Correlation:
     patches, votes = images.patches, support.votes
-    mean, directions, parts, layouts, rejections, prompted, _ = (field[support.group] for field in scenes)
+    mean, directions, parts, layouts, rejections, prompted = (field[support.group] for field in scenes)
     part_cosines = torch.bmm(parts.flatten(1, 2), patches.embedding.mT).unflatten(1, parts.shape[1:3])
 
     # Whether something like each patch is in the other images at all, whatever they believe.
@@ -79,11 +80,6 @@ def correlate(images: Encoding, scenes: Scenes, support: SupportWeights) -> Corr
         "support": _on_patches(torch.cat([2 / photos, 2 * is_prompted, (likeness * votes).sum(1, True)], 1), usual),
     }
     return Correlation(patches.embedding - mean[:, None], part_cosines, anchors, cues)
-
-
-def with_unprompted_anchors(correlation: Correlation, scenes: Scenes, support: SupportWeights) -> Correlation:
-    others = scenes.breadth[support.group, None] * support.votes * (1 - scenes.prompted[support.group])
-    return correlation._replace(anchors=correlation.anchors + others)
 
 
 class Evidence(NamedTuple):
@@ -120,10 +116,11 @@ def object_cues(images: Encoding, correlation: Correlation, evidence: Evidence, 
     """`response` is the prompt classifier's, (T, 1, 4g, 4g)."""
     patches, prototypes = images.patches, evidence.prototypes
     discriminant = evidence.pooled(prototypes.discriminants)
-    usual = (discriminant * (evidence.pooled(prototypes.objects) - evidence.mean[:, None])).sum(2)[:, None]
+    objects = evidence.pooled(prototypes.objects) - evidence.mean[:, None]
+    usual = (discriminant * objects).sum(2)[:, None].clamp(min=0.05)
     responses = torch.bmm(correlation.centred, discriminant.mT)
     smoothed, responses = torch.bmm(patches.affinity, responses).float(), responses.float()
-    scaled = [responses / usual.clamp(min=0.05), to_peak(responses), to_peak(smoothed)]
+    scaled = [responses / usual, to_peak(responses), to_peak(smoothed)]
 
     common, background = evidence.pooled(unit(prototypes.objects)), evidence.pooled(unit(prototypes.backgrounds))
     like_object, like_background = patches.cosines(unit(torch.cat([common, background], 1))).float().chunk(2, 2)
@@ -135,8 +132,12 @@ def object_cues(images: Encoding, correlation: Correlation, evidence: Evidence, 
     background_part = evidence.pooled((correlation.part_cosines - penalty).amax(2)).mT
     best_part = (object_parts * evidence.is_heard[..., None]).amax(1)[..., None]
 
-    area, trust = evidence.pooled(torch.stack([prototypes.areas, prototypes.trust], 2)).unbind(2)
+    of_each = torch.stack([prototypes.areas, prototypes.trust, prototypes.conflicts], 2)
+    area, trust, conflict = evidence.pooled(of_each).unbind(2)
     consensus = torch.cat([(area + 1e-3).log() / 2 + 1, 2 * trust - 1, 3 * common.norm(dim=2) - 2], 1)
+    # Whether the two views mean the same thing, and whether either takes in what the prompts rule out.
+    of_other_view = ((discriminant * objects.flip(1)).sum(2) / usual[:, 0]).clamp(0, 2)
+    corroboration = 3 * torch.cat([of_other_view - 1, unit(common).prod(1).sum(1, keepdim=True) - 1, conflict], 1)
     mean_response = to_tokens(F.avg_pool2d(response, DETAIL_SCALE))
     classifier = [mean_response, to_peak(mean_response, 0.1), to_tokens(F.max_pool2d(response, DETAIL_SCALE))]
     return {
@@ -145,6 +146,7 @@ def object_cues(images: Encoding, correlation: Correlation, evidence: Evidence, 
         "correspondence": 4 * torch.cat([object_part - 0.25, object_part - background_part, best_part - 0.25], 2),
         "colour": to_tokens(F.avg_pool2d(evidence.colour_odds(images.bins[:, ::2, ::2]), DETAIL_SCALE)),
         "consensus": _on_patches(consensus, responses),
+        "corroboration": _on_patches(corroboration.detach(), responses),
         "classifier": 2 * torch.cat(classifier, 2).clamp(-1, 2),
     }
 

@@ -1,4 +1,4 @@
-"""The network of `lite`. It encodes each image, learns each group's object, and finds that in a query.
+"""The network of `lite` and `semantic`. It encodes each image, learns each group's object, and finds that in a query.
 
 Learning starts from the best of some candidates, and lets the support images revise their beliefs in rounds.
 """
@@ -15,7 +15,7 @@ from cosal_torch.functional.image.colour import rgb_to_lab
 from cosal_torch.functional.image.shrinking import resize_images
 from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.functional.matching.palettes import colour_bins, palette_odds
-from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH, OBJECTNESS_WIDTH, MobileAdapter
+from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH, OBJECTNESS_WIDTH, DinoAdapter, MobileAdapter
 from cosal_torch.models.backbones import BackboneFeatures
 from cosal_torch.models.candidates import CandidateRanker, Ranking
 from cosal_torch.models.correlation import (
@@ -27,7 +27,6 @@ from cosal_torch.models.correlation import (
     correlate,
     match_cues,
     object_cues,
-    with_unprompted_anchors,
 )
 from cosal_torch.models.decoders import SUBCELLS, Decoded, DetailDecoder, MaskDecoder
 from cosal_torch.models.layers import channels_last, perceptron, summing_to_one, to_peak, to_tokens
@@ -37,7 +36,6 @@ from cosal_torch.models.memory import (
     classified,
     colour_palettes,
     fit_classifier,
-    generalising,
     remember_objects,
     remember_scenes,
 )
@@ -58,6 +56,7 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "lite": Architecture(MobileAdapter, width=48, parts=16, candidates=32),
+    "semantic": Architecture(DinoAdapter, width=64, parts=32, candidates=64),
 }
 
 
@@ -120,42 +119,43 @@ class CoSegmenter(nn.Module):
             patches, alone.state, alone.logits, alone.halfway_logits, alone.certainty, detail, bins, layout, hints
         )
 
-    def learn(self, images: Encoding, groups: Groups, support: SupportWeights, rounds: int = ROUNDS) -> Lesson:
-        """From the support images."""
+    def learn(
+        self,
+        images: Encoding,
+        groups: Groups,
+        support: SupportWeights,
+        choice: Tensor | None = None,
+        rounds: int | None = None,
+    ) -> Lesson:
+        """From the support images. A (G, C) `choice` among the candidates is followed in place of the ranking."""
         whitening = Whitening.of(images.patches.embedding, groups, support.shares)
         scenes = remember_scenes(images, whitening, groups)
-        if images.hints is not None and not self.training:  # the weights are trained to follow prompts alone
-            scenes = generalising(scenes, images.hints, images.patches, groups)
         correlation, ridge = correlate(images, scenes, support), self.log_ridge.float().exp()
         marked = to_peak(images.salience.detach().sigmoid())
         classifier = fit_classifier(marked, images.certainty, images, groups, ridge)
         response = classified(images, classifier[groups.group])
 
         ranking = self.ranker(images, correlation, response, whitening, groups, support)
-        beliefs, trust, merit = ranking.blend(ranking.preferences.detach().softmax(1), groups.group)
+        beliefs, trust, merit = ranking.blend(
+            ranking.preferences.detach().softmax(1) if choice is None else choice, groups.group
+        )
+        if choice is not None:
+            merit = torch.ones_like(merit)
         if images.hints is not None:
             beliefs = torch.where(images.hints.shows_object[:, None], marked, beliefs)
 
         guesses: list[Guess] = []
-        by_prompts = correlation
-        for _ in range(rounds + 1):
+        for _ in range(1 + (ROUNDS if rounds is None else rounds)):
             if guesses:
-                decoded = guesses[-1].decoded
-                beliefs, trust = decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
-                if images.hints is not None:
-                    shares = (scenes.breadth[:, None] * summing_to_one(support.shares))[groups.group, groups.places()]
-                    unmarked = shares * trust.square()
-                    classifier = fit_classifier(to_peak(beliefs), decoded.certainty, images, groups, ridge, unmarked)
-                    correlation = with_unprompted_anchors(by_prompts, scenes, support)
-                    response = classified(images, classifier[groups.group])
-            memory = Memory(scenes, remember_objects(beliefs, trust, images, whitening, groups), classifier, merit)
+                beliefs, trust = guesses[-1].decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
+            prototypes = remember_objects(beliefs, trust, images, scenes, whitening, groups)
+            memory = Memory(scenes, prototypes, classifier, merit)
             guesses.append(self._guess(images, correlation, response, memory, support))
         return Lesson(memory, ranking, guesses)
 
     def find(self, images: Encoding, memory: Memory, support: SupportWeights) -> Guess:
         response = classified(images, memory.classifier[support.group])
-        correlation = with_unprompted_anchors(correlate(images, memory.scenes, support), memory.scenes, support)
-        return self._guess(images, correlation, response, memory, support)
+        return self._guess(images, correlate(images, memory.scenes, support), response, memory, support)
 
     def draw(self, images: Encoding, guess: Guess) -> Tensor:
         """-> (T, 8g, 8g) log odds."""

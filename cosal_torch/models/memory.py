@@ -7,17 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.functional.linalg import cholesky, solve_factored
-from cosal_torch.functional.matching.groups import INSIDE, OUTSIDE, Groups
+from cosal_torch.functional.matching.groups import OUTSIDE, Groups
 from cosal_torch.functional.matching.palettes import palettes
 from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH
 from cosal_torch.models.layers import enlarged, summing_to_one, to_peak, to_planes, to_tokens, unit
-from cosal_torch.models.patches import Encoding, Hints, Patches
+from cosal_torch.models.patches import Encoding
 
 _WHITENING_RIDGE = 0.02
 _COVARIANCE_STRIDE = 3
-_SHARE_OF_OBJECT = 0.05  # a part that holds this much of the marked object is not ruled out at all
-_FIRMNESS_OF_MASK = 0.65  # against one for a negative click
-_UNPROMPTED_WEIGHT = 8.0  # of all the images without a prompt, against one for each image with one
 DETAIL_GAIN = 0.1
 """Brings the detail features to the order of an embedding's entries."""
 
@@ -37,8 +34,6 @@ class Scenes(NamedTuple):
     """(G, K, M): how far a prompt has ruled each part out."""
     prompted: Tensor
     """(G, K): 1 where a prompt shows the object."""
-    breadth: Tensor
-    """(G,): how much the images without a prompt count together, against one for each image with one."""
 
 
 class Prototypes(NamedTuple):
@@ -56,6 +51,8 @@ class Prototypes(NamedTuple):
     areas: Tensor
     trust: Tensor
     """How likely it is to hold the object at all."""
+    conflicts: Tensor
+    """How strongly its discriminant responds to what the prompts rule out, against one for its own object."""
 
 
 class Memory(NamedTuple):
@@ -125,43 +122,35 @@ def remember_scenes(images: Encoding, whitening: Whitening, groups: Groups) -> S
         layouts=groups.padded(images.layout),
         rejections=groups.padded(rejections) * filled[..., None],
         prompted=groups.padded(prompted).float() * filled,
-        breadth=torch.zeros_like(whitening.mean[:, 0]),
     )
 
 
-def generalising(scenes: Scenes, hints: Hints, patches: Patches, groups: Groups) -> Scenes:
-    """One prompt is a narrow example of its class, so let it only start the search, and learn from the others too.
-
-    A negative click or a counter-example says that the prompt's own look matters, and then it is followed as it is.
-    """
-    inside, outside = hints.shares[..., INSIDE], hints.shares[..., OUTSIDE]
-    is_masked = hints.shows_object & ((inside + outside).mean(1) > 0.5)
-    flags = torch.stack([(outside.amax(1) > 0) & ~is_masked, ~hints.is_marked, hints.shows_object], 1)
-    is_strict, has_others, is_prompted = (groups.padded(flags) & groups.filled()[..., None]).any(1).unbind(1)
-    is_broad = is_prompted & has_others & ~is_strict
-    # Beside those others, what a mask leaves out is a weak sign, and a part that holds some of its object is none.
-    held = (summing_to_one(inside)[..., None] * patches.membership).sum(1)
-    firmness = _FIRMNESS_OF_MASK * (1 - held / _SHARE_OF_OBJECT).relu()
-    firmness = groups.padded(firmness).where(is_broad[:, None, None], 1)
-    return scenes._replace(rejections=scenes.rejections * firmness, breadth=_UNPROMPTED_WEIGHT * is_broad)
+def conflicts_with_prompts(objects: Tensor, discriminants: Tensor, scenes: Scenes) -> Tensor:
+    """(G, K, D) each -> (G, K)."""
+    mean = scenes.mean[:, None]
+    responses = torch.bmm(discriminants, (scenes.parts.flatten(1, 2) - mean).mT)
+    strongest = (responses * scenes.rejections.flatten(1)[:, None].square()).amax(2)
+    return (strongest / (discriminants * (objects - mean)).sum(2).clamp(min=0.05)).clamp(0, 2).detach()
 
 
 def remember_objects(
-    beliefs: Tensor, trust: Tensor, images: Encoding, whitening: Whitening, groups: Groups
+    beliefs: Tensor, trust: Tensor, images: Encoding, scenes: Scenes, whitening: Whitening, groups: Groups
 ) -> Prototypes:
     """From the support images' (E, P) beliefs and (E,) trust. Prompts overrule both."""
     beliefs = to_peak(beliefs)
     if (hints := images.hints) is not None:
         beliefs, trust = to_peak(hints.obeyed(beliefs)), trust.maximum(hints.shows_object) * ~hints.is_counter_example
     objects, backgrounds = map(groups.padded, mean_embeddings(beliefs, images).unbind(1))
+    discriminants, trust = whitening.discriminants(objects), groups.padded(trust)
     return Prototypes(
         objects=objects,
         backgrounds=backgrounds,
-        discriminants=whitening.discriminants(objects),
+        discriminants=discriminants,
         part_beliefs=groups.padded(to_peak(images.patches.part_means(beliefs))),
         palettes=groups.padded(colour_palettes(beliefs, images)),
         areas=groups.padded(beliefs.mean(1)),
-        trust=groups.padded(trust),
+        trust=trust,
+        conflicts=torch.zeros_like(trust) if hints is None else conflicts_with_prompts(objects, discriminants, scenes),
     )
 
 
@@ -179,25 +168,14 @@ def ridge_classifier(features: Tensor, labels: Tensor, weights: Tensor, ridge: T
         return torch.cat([slopes, -(slopes * mean[:, 0]).sum(1, keepdim=True)], 1)
 
 
-def fit_classifier(
-    beliefs: Tensor, certainty: Tensor, images: Encoding, groups: Groups, ridge: Tensor, unmarked: Tensor | None = None
-) -> Tensor:
-    """On the patches of the marked images, and of the others by their (E,) weights, if any are given as `unmarked`.
-
-    It is linear, so it holds for a patch's single cells of detail too.
-    """
+def fit_classifier(beliefs: Tensor, certainty: Tensor, images: Encoding, groups: Groups, ridge: Tensor) -> Tensor:
+    """On the patches of the marked images. It is linear, so it holds for a patch's single cells of detail too."""
     embedding, hints = images.patches.embedding, images.hints
     if hints is None:
         return embedding.new_zeros(len(groups.lengths), embedding.shape[2] + DETAIL_WIDTH + 1)
-    holds_object, heeded = hints.shows_object[:, None], certainty * hints.is_marked[:, None]
-    if unmarked is not None:
-        shown = summing_to_one(groups.padded(hints.shows_object).float() * groups.filled())
-        usual = (groups.padded(certainty.mean(1)) * shown).sum(1)[groups.group]
-        unmarked = (unmarked * ~hints.is_marked)[:, None]
-        holds_object, heeded = holds_object | (unmarked > 0), heeded + usual[:, None] * unmarked
-    labels = hints.obeyed(beliefs) * holds_object
+    labels = hints.obeyed(beliefs) * hints.shows_object[:, None]
     rarity = labels.mean(1, keepdim=True).clamp(min=1e-3).rsqrt()  # a small object must not drown in its background
-    weights = groups.padded(heeded * (1 + labels * rarity)) * groups.filled()[..., None]
+    weights = groups.padded(certainty * (1 + labels * rarity) * hints.is_marked[:, None]) * groups.filled()[..., None]
     detail = DETAIL_GAIN * to_tokens(F.avg_pool2d(images.detail, DETAIL_SCALE))
     features = groups.padded(torch.cat([embedding, detail.float()], 2))
     return ridge_classifier(features.flatten(1, 2), groups.padded(labels).flatten(1), weights.flatten(1), ridge)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cosal_torch.finishing.refining.proposals import NOWHERE, Proposals
 from cosal_torch.functional.image.filters import gaussian_blur, resize
-from cosal_torch.functional.matching.patches import prototypes
+from cosal_torch.functional.linalg import prototypes
 from cosal_torch.runtime.networks import load_network
 
 WEIGHTS_FILE = Path(__file__).with_name("fusion.safetensors")

@@ -13,16 +13,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.matching.candidates import Whitening
 from cosal_torch.functional.matching.groups import Groups
 from cosal_torch.methods.interface import Method
+from cosal_torch.methods.learned import Learned
 from cosal_torch.methods.running import Learnt, choose_exemplars, find, learn
-from cosal_torch.methods.semantic.description import SemanticDescription, to_peak
-from cosal_torch.methods.semantic.knowledge import mean_features
-from cosal_torch.methods.semantic.method import Semantic
-from cosal_torch.methods.semantic.ranking import group_mix, rank_candidates
 from cosal_torch.methods.stack import Seen
 from cosal_torch.methods.support import SupportSet
+from cosal_torch.models.layers import to_peak
+from cosal_torch.models.memory import mean_embeddings
+from cosal_torch.models.patches import Encoding
+from cosal_torch.runtime.precision import network_precision
 
 POOL = 64
 """The most images that things are discovered in. They are spread over the set."""
@@ -43,7 +43,8 @@ class Lead(NamedTuple):
     """The F-measure that it is expected to have, over the whole pool."""
     rows: Tensor
     """The images of the pool to learn it from."""
-    seeds: Tensor | None = None
+    choice: Tensor | None = None
+    """(1, C): which of their candidates it is, if not the best."""
 
 
 def _spread(rows: Tensor, count: int) -> Tensor:
@@ -72,9 +73,9 @@ def _subjects(node: "scipy.cluster.hierarchy.ClusterNode") -> Iterator[list[int]
             yield from _subjects(branch)
 
 
-def _clusters(method: Semantic, description: SemanticDescription, shares: Tensor) -> list[Lead]:
+def _clusters(method: Learned, description: Encoding, shares: Tensor) -> list[Lead]:
     shown = shares.nonzero()[:, 0]
-    main_objects = mean_features(to_peak(description.salience.sigmoid()), description.sight)[shown, 0]
+    main_objects = mean_embeddings(to_peak(description.salience.sigmoid()), description)[shown, 0]
     distances = F.pdist(F.normalize(main_objects, dim=1)).square() / 2  # one minus the cosine
     tree = scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(distances.cpu(), "average"))
     return [
@@ -84,17 +85,17 @@ def _clusters(method: Semantic, description: SemanticDescription, shares: Tensor
     ]
 
 
-def _candidates(method: Semantic, pool: Seen, members: Tensor, share: float) -> Iterator[Lead]:
+def _candidates(method: Learned, pool: Seen, members: Tensor, share: float) -> Iterator[Lead]:
     """Of the images that make up `share` of the pool, leaving out those that lie where a better one does."""
     rows = _spread(members, method.exemplars)
     stack, description = pool.rows(rows)
     groups = Groups.of([len(rows)], rows)
     support = SupportSet.of(stack, groups).weights_for(stack, groups.group)
-    whitening = Whitening.of(description.sight.patches.features, group_mix(groups, support), groups.group)
-    candidates, merits = rank_candidates(method.head, description, whitening, groups, support)
-    merits, masks = merits[0].sigmoid(), candidates.beliefs.flatten(0, 1).T > 0.5
+    with network_precision(rows.device):
+        ranking = method.network.learn(description, groups, support, rounds=0).ranking
+    merits, masks = ranking.merits[0], ranking.beliefs.transpose(0, 1).flatten(1) > 0.5
     while merits[best := int(merits.argmax())] >= _LEAST_MERIT:
-        yield Lead(share * float(merits[best]), rows, candidates.beliefs[..., best])
+        yield Lead(share * float(merits[best]), rows, torch.eye(len(merits), device=rows.device)[best, None])
         merits = merits * (_overlaps(masks, masks[best]) < _SAME_CANDIDATE)
         merits[best] = 0
 
@@ -103,7 +104,7 @@ def _by_merit(leads: list[Lead]) -> list[Lead]:
     return sorted(leads, key=lambda lead: lead.merit, reverse=True)
 
 
-def _places(method: Semantic, pool: Seen, learnt: Learnt) -> Tensor:
+def _places(method: Learned, pool: Seen, learnt: Learnt) -> Tensor:
     """(T, N) bool: where the thing is in each image."""
     return find(method, pool, learnt).maps[:, ::_COARSENESS, ::_COARSENESS].flatten(1) > 0.5
 
@@ -116,13 +117,13 @@ def _is_new(places: Tensor, earlier: list[Tensor], shares: Tensor) -> bool:
     return _recurs(shares[is_new]) and bool(shares[is_new].sum() >= shares[places.any(1)].sum() / 2)
 
 
-def _learn(method: Semantic, pool: Seen, lead: Lead) -> Learnt:
+def _learn(method: Learned, pool: Seen, lead: Lead) -> Learnt:
     # Rounds of revision would draw every candidate to the same object.
-    options = {} if lead.seeds is None else {"seeds": lead.seeds, "rounds": 0}
+    options = {} if lead.choice is None else {"choice": lead.choice, "rounds": 0}
     return learn(method, pool.rows(lead.rows), [len(lead.rows)], **options)[0]
 
 
-def _things(method: Semantic, pool: Seen, shares: Tensor, most_leads: int) -> Iterator[Learnt]:
+def _things(method: Learned, pool: Seen, shares: Tensor, most_leads: int) -> Iterator[Learnt]:
     clusters = _by_merit(_clusters(method, pool.description, shares))
     firm = [lead for lead in clusters if len(lead.rows) >= _LEAST_TIGHT]
     if len(firm) > 1 and sum(lead.merit for lead in firm) >= _SORTED_SHARE:
@@ -152,4 +153,4 @@ def discover_objects(method: Method, images: Tensor, count: int) -> list[Learnt]
     shares = SupportSet.of(pool.stack, Groups.of([len(pool.stack.images)], pool.stack.images)).shares[0]
     if not _recurs(shares):
         return []
-    return list(islice(_things(cast(Semantic, method), pool, shares, _LEADS_PER_THING * count), count))
+    return list(islice(_things(cast(Learned, method), pool, shares, _LEADS_PER_THING * count), count))
