@@ -137,5 +137,5 @@ def few_iterations(monkeypatch):
     """For tests that trace or interpret every operator. Further iterations would run the same code again."""
     for module in description, pyramid:
         monkeypatch.setattr(module, "superpixels", partial(module.superpixels, iterations=1))
-    for rounds in "cosegmenter.ROUNDS", "candidates._SETTLING_ROUNDS", "patches._CLUSTER_ROUNDS":
+    for rounds in "candidates._SETTLING_ROUNDS", "patches._CLUSTER_ROUNDS":
         monkeypatch.setattr(f"cosal_torch.models.{rounds}", 1)

@@ -59,13 +59,6 @@ def test_a_correction_ruins_no_other_mask(labelled_data):
     assert max(old - new for old, new in zip(before, after)) < 0.2
 
 
-@pytest.mark.parametrize(("negatives", "is_broad"), [([], True), ([(20, 20)], False)])
-def test_the_other_images_teach_too_unless_a_negative_says_that_the_look_matters(photos, negatives, is_broad):
-    prompts = {0: ct.Prompt(box=(41, 70, 202, 222), negatives=negatives)}
-    cup = ct.fit(photos[:3], device="cpu", prompts=prompts, size=128)
-    assert bool(cup.learnt_on(torch.device("cpu")).knowledge.scenes.breadth > 0) == is_broad
-
-
 def test_a_part_that_stands_still_between_photos_is_kept(labelled_data):
     images, masks = zip(*load_named_groups(labelled_data, "awkward")["strap"])
     assert min(map(iou, ct.cosaliency(images, device="cpu").masks(), masks)) > 0.95

@@ -24,6 +24,7 @@ _LEAST_PRESENT = 5e-4  # of the image
 _STRANGER_WEIGHT = 1.5
 _RANKING_SHARPNESS = 20.0
 _TEACHING_WEIGHT = 6.0
+_ROUNDS = 2  # of revision, so that the decoder meets beliefs that have drifted
 
 
 def _ranking_loss(ranking: Ranking, truth: Tensor, known: Tensor, groups: Groups) -> Tensor:
@@ -51,7 +52,7 @@ class Losses:
             features = self.backbone(images / 255)
         with mixed_precision(device):
             encoding = network.encode(images, features, marks)
-            _, ranking, guesses = network.learn(encoding, groups, support)
+            _, ranking, guesses = network.learn(encoding, groups, support, rounds=_ROUNDS)
             fine = network.draw(encoding, guesses[-1])
 
         def shares(side: int, *masks: Tensor) -> list[Tensor]:

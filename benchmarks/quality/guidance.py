@@ -1,6 +1,7 @@
 """How prompts and `discover` score."""
 
 import random
+import string
 from pathlib import Path
 
 import torch
@@ -125,7 +126,9 @@ def small_folders(data, methods):
 
 
 def unrelated_products(data, methods):
-    subjects, generator, present = _subjects(data), random.Random(8), []
+    """One of the dogs stands for them all, since two dogs do share something."""
+    subjects = list({paths[0].parent.name.rstrip(string.digits): paths for paths in _subjects(data)}.values())
+    generator, present = random.Random(8), []
     for _ in range(_MIXTURES):
         photos = [generator.choice(paths) for paths in generator.sample(subjects, generator.randint(2, 6))]
         present += (methods(None, photos).presence > 0.5).tolist()

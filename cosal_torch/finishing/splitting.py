@@ -16,10 +16,11 @@ from cosal_torch.runtime.precision import in_float32
 
 _GREATEST_SIDE = 2 * SIDE  # for tiled images, whose objects are small
 _LEAST_COVERAGE = 0.25  # of a cell, for it to vote
-_SAME_BOX = 0.4  # IoU
+_SAME_BOX = 0.3  # IoU
 _LEAST_FILL = 0.12  # of a box, that the cells which chose it must cover
 _MOST_OBJECTS = 2000
-_BRIDGE_REACH = 5  # pixels from each side, so a post may be 4% of the image wide
+_BRIDGE_REACH = 8  # pixels from each side, so a post may be 6% of the image wide
+_LEAST_BRIDGED = 0.012  # of the image. Between smaller pieces, so wide a gap is likelier to part two objects
 _PASSES = 3  # cells whose boxes meet no object's are grouped again, so a speck does not stretch another's box
 
 
@@ -40,11 +41,12 @@ def _modes(boxes: Tensor, weights: Tensor) -> Tensor:
 
 
 def _bridges(mask: Tensor) -> Tensor:
-    """The narrow gaps between an (S, S) mask's pieces. The network takes any gap to part two objects."""
+    """The narrow gaps beside an (S, S) mask's large pieces. The network often takes a gap to part two objects."""
     runs = Runs.of(mask[None])
     pieces = runs.paint((runs.first_runs(across_corners=True) + 1).astype("int32"))[0]
     highest, lowest = (dilate((sign * pieces).where(mask, -mask.numel() - 1), _BRIDGE_REACH) for sign in (1, -1))
-    is_between_pieces = dilate(highest > -lowest, _BRIDGE_REACH)
+    is_large = mask & (pieces.flatten().bincount()[pieces] > _LEAST_BRIDGED * mask.numel())
+    is_between_pieces = dilate((highest > -lowest) & dilate(is_large, _BRIDGE_REACH), _BRIDGE_REACH)
     return erode(dilate(mask, _BRIDGE_REACH), _BRIDGE_REACH) & is_between_pieces & ~erode(mask)
 
 

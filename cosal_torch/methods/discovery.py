@@ -13,23 +13,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosal_torch.functional.matching.groups import Groups
+from cosal_torch.functional.image.views import into_view
+from cosal_torch.functional.matching.groups import OUTSIDE, Groups
 from cosal_torch.methods.interface import Method
 from cosal_torch.methods.learned import Learned
+from cosal_torch.methods.marks import FULL, Marks
 from cosal_torch.methods.running import Learnt, choose_exemplars, find, learn
 from cosal_torch.methods.stack import Seen
 from cosal_torch.methods.support import SupportSet
-from cosal_torch.models.layers import to_peak
+from cosal_torch.models.adapters import DETAIL_SCALE
+from cosal_torch.models.layers import to_peak, unit
 from cosal_torch.models.memory import mean_embeddings
-from cosal_torch.models.patches import Encoding
+from cosal_torch.models.patches import Encoding, Hints
 from cosal_torch.runtime.precision import network_precision
 
 POOL = 64
 """The most images that things are discovered in. They are spread over the set."""
 
-_ALIKE, _VERY_ALIKE = 0.6, 0.78  # mean cosines between the main objects of one cluster
-_LEAST_TIGHT, _TIGHTER = 3, 1.5  # the images of a tight branch, and how much closer they are than two such branches
-_SORTED_SHARE = 0.8  # if clusters hold this much of the pool, it is a mixture of subjects rather than one group
+_ALIKE, _VERY_ALIKE = 0.5, 0.78  # mean cosines between the objects of one cluster
+_TIGHTER = 1.5  # how much closer the images of a tight branch are than two such branches
+_SORTED_SHARE, _SORTED_COSINE = 0.8, 0.73  # clusters that hold this much of the pool, and are this tight, are subjects
 _LEAST_PHOTOS = 1.5  # two, less what a faint resemblance takes from their votes
 _COPY_SHARE = 0.5
 _SAME_CANDIDATE, _SAME_PLACE = 0.5, 0.75  # IoU
@@ -47,6 +50,11 @@ class Lead(NamedTuple):
     """(1, C): which of their candidates it is, if not the best."""
 
 
+class Cluster(NamedTuple):
+    lead: Lead
+    cosine: float
+
+
 def _spread(rows: Tensor, count: int) -> Tensor:
     count = min(count, len(rows))
     return rows[torch.arange(count, device=rows.device) * len(rows) // count]
@@ -62,27 +70,45 @@ def _recurs(shares: Tensor) -> bool:
     return bool((shares.clamp(min=_COPY_SHARE) * (shares > 0)).sum() >= _LEAST_PHOTOS)
 
 
-def _subjects(node: "scipy.cluster.hierarchy.ClusterNode") -> Iterator[list[int]]:
+def _branches(node: "scipy.cluster.hierarchy.ClusterNode", splits_tight: bool) -> Iterator[list[int]]:
     """Cut a tree of images where its branches are unlike, or much less alike than each is within itself."""
     branches = [] if node.is_leaf() else [node.left, node.right]
-    are_tight = all(one.count >= _LEAST_TIGHT and one.dist * _TIGHTER < node.dist for one in branches)
+    are_tight = splits_tight and all(one.count > 1 and one.dist * _TIGHTER < node.dist for one in branches)
     if node.dist <= 1 - (_VERY_ALIKE if are_tight else _ALIKE):
         yield node.pre_order()
     else:
         for branch in branches:
-            yield from _subjects(branch)
+            yield from _branches(branch, splits_tight)
 
 
-def _clusters(method: Learned, description: Encoding, shares: Tensor) -> list[Lead]:
+def _alike(images: Encoding, beliefs: Tensor, splits_tight: bool) -> Iterator[tuple[list[int], float]]:
+    """Clusters of the objects that (T, P) beliefs mark: their places, and the mean cosine within each."""
+    objects = unit(mean_embeddings(to_peak(beliefs), images)[:, 0]).cpu()
+    tree = scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(objects, "average", "cosine"))
+    for places in map(sorted, _branches(tree, splits_tight)):
+        if len(places) > 1:
+            yield places, 1 - float(F.pdist(objects[places]).square().mean()) / 2
+
+
+def _clusters(method: Learned, pool: Seen, shares: Tensor) -> Iterator[Cluster]:
+    """First by each image's main object. That may take in its wearer, so then by what each cluster shares."""
     shown = shares.nonzero()[:, 0]
-    main_objects = mean_embeddings(to_peak(description.salience.sigmoid()), description)[shown, 0]
-    distances = F.pdist(F.normalize(main_objects, dim=1)).square() / 2  # one minus the cosine
-    tree = scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(distances.cpu(), "average"))
-    return [
-        Lead(float(shares[rows].sum() / shares.sum()), _spread(rows, method.exemplars))
-        for places in _subjects(tree)
-        if _recurs(shares[rows := shown[sorted(places)]])
-    ]
+    description = pool.rows(shown).description
+    for places, _ in _alike(description, description.salience.sigmoid(), splits_tight=False):
+        members = pool.rows(rows := shown[places])
+        maps = find(method, members, _learn(method, pool, Lead(1.0, rows))).maps[:, None]
+        maps = into_view(maps, members.stack.views, maps.new_zeros(1, 1))
+        beliefs = F.adaptive_avg_pool2d(maps, description.patches.side)
+        for own, cosine in _alike(members.description, beliefs.flatten(1), splits_tight=True):
+            if _recurs(shares[rows[own]]):
+                yield Cluster(Lead(float(shares[rows[own]].sum() / shares.sum()), rows[own]), cosine)
+
+
+def _is_mixture(clusters: list[Cluster]) -> bool:
+    """Whether the pool is of several subjects, rather than of one varied class."""
+    share = sum(one.lead.merit for one in clusters)
+    cosine = sum(one.lead.merit * one.cosine for one in clusters)
+    return len(clusters) > 1 and share >= _SORTED_SHARE and cosine >= _SORTED_COSINE * share
 
 
 def _candidates(method: Learned, pool: Seen, members: Tensor, share: float) -> Iterator[Lead]:
@@ -120,19 +146,36 @@ def _is_new(places: Tensor, earlier: list[Tensor], shares: Tensor) -> bool:
 def _learn(method: Learned, pool: Seen, lead: Lead) -> Learnt:
     # Rounds of revision would draw every candidate to the same object.
     options = {} if lead.choice is None else {"choice": lead.choice, "rounds": 0}
-    return learn(method, pool.rows(lead.rows), [len(lead.rows)], **options)[0]
+    rows = _spread(lead.rows, method.exemplars)
+    return learn(method, pool.rows(rows), [len(rows)], **options)[0]
+
+
+def _learn_against(method: Learned, pool: Seen, lead: Lead, rivals: Tensor) -> Learnt:
+    """Those of the `rivals` rows that would most readily pass for the subject become its counter-examples."""
+    own = _spread(lead.rows, max(1, method.exemplars // 2))
+    passing = find(method, pool.rows(rivals), _learn(method, pool, lead)).presence
+    rivals = rivals[passing.argsort(descending=True, stable=True)[: method.exemplars - len(own)]]
+    stack, description = pool.rows(torch.cat([own, rivals]))
+    absent = torch.zeros(3, method.size, method.size, dtype=torch.uint8).index_fill_(0, torch.tensor(OUTSIDE), FULL)
+    stack = stack._replace(
+        marks=Marks.of(dict.fromkeys(range(len(own), len(stack.images)), absent), len(stack.images), own.device)
+    )
+    hints = Hints.of(cast(Tensor, stack.viewed()[1]), description.patches, DETAIL_SCALE)
+    return learn(method, Seen(stack, description._replace(hints=hints)), [len(stack.images)])[0]
 
 
 def _things(method: Learned, pool: Seen, shares: Tensor, most_leads: int) -> Iterator[Learnt]:
-    clusters = _by_merit(_clusters(method, pool.description, shares))
-    firm = [lead for lead in clusters if len(lead.rows) >= _LEAST_TIGHT]
-    if len(firm) > 1 and sum(lead.merit for lead in firm) >= _SORTED_SHARE:
+    found = list(_clusters(method, pool, shares))
+    clusters = _by_merit([one.lead for one in found])
+    if _is_mixture(found):
         # The subjects of a mixture are distinct even where one would pass for another, as two breeds of dog do.
-        subjects = (_learn(method, pool, lead) for lead in clusters[:most_leads])
-        yield from (learnt for learnt in subjects if _is_new(_places(method, pool, learnt), [], shares))
+        for lead in clusters[:most_leads]:
+            learnt = _learn_against(method, pool, lead, torch.cat([one.rows for one in clusters if one is not lead]))
+            if _is_new(_places(method, pool, learnt), [], shares):
+                yield learnt
         return
 
-    first = _learn(method, pool, Lead(1.0, _spread(shares.nonzero()[:, 0], method.exemplars)))
+    first = _learn(method, pool, Lead(1.0, shares.nonzero()[:, 0]))
     taken, leads = [], clusters
     if _is_new(places := _places(method, pool, first), [], shares):
         yield first

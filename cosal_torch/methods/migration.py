@@ -19,7 +19,7 @@ from cosal_torch.methods.running import Learnt
 from cosal_torch.methods.serialization import to_tensors
 from cosal_torch.methods.support import SupportSet
 from cosal_torch.models.adapters import DETAIL_WIDTH
-from cosal_torch.models.memory import Memory, Prototypes, Scenes, ridge_classifier
+from cosal_torch.models.memory import Memory, Prototypes, Scenes, conflicts_with_prompts, ridge_classifier
 
 _TESTIMONY = "object__testimony__"
 _NO_COLOUR = 1000.0  # so far from any in Lab that nothing seems to stand still
@@ -65,10 +65,9 @@ def _semantic_in_format_2(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _memory(method: Semantic, stored: Mapping[str, Tensor]) -> Memory:
     """From `semantic`'s format 2, which has the same prototypes and parts, but no layouts and no classifier."""
-    names = "objects", "backgrounds", "directions", "part_beliefs", "palettes", "areas"
-    prototypes = Prototypes(*(stored[_TESTIMONY + name] for name in names), stored["object__trust"])  # type: ignore[call-arg]
-    parts, beliefs = stored["object__parts"], prototypes.part_beliefs
-    prompted = stored.get("roll__prompted", torch.zeros_like(prototypes.areas)).float()
+    testimony = {name.removeprefix(_TESTIMONY): one for name, one in stored.items() if name.startswith(_TESTIMONY)}
+    parts, beliefs, discriminants = stored["object__parts"], testimony["part_beliefs"], testimony["directions"]
+    prompted = stored.get("roll__prompted", torch.zeros_like(testimony["areas"])).float()
     scenes = Scenes(
         mean=stored["object__mean"],
         directions=stored["object__scenes"],
@@ -76,6 +75,16 @@ def _memory(method: Semantic, stored: Mapping[str, Tensor]) -> Memory:
         layouts=torch.full((*parts.shape[:2], method.side**2, 3), _NO_COLOUR),
         rejections=(1 - beliefs) * prompted[..., None],
         prompted=prompted,
+    )
+    prototypes = Prototypes(
+        objects=testimony["objects"],
+        backgrounds=testimony["backgrounds"],
+        discriminants=discriminants,
+        part_beliefs=beliefs,
+        palettes=testimony["palettes"],
+        areas=testimony["areas"],
+        trust=stored["object__trust"],
+        conflicts=conflicts_with_prompts(testimony["objects"], discriminants, scenes),
     )
     features, weights = F.pad(parts.flatten(1, 2), (0, DETAIL_WIDTH)), prompted[..., None].expand_as(beliefs)
     ridge = method.network.log_ridge.cpu().exp()
@@ -91,7 +100,7 @@ def migrated(method: Method, stored: Mapping[str, Tensor], version: int) -> Mapp
         if isinstance(method, Appearance):
             return to_tensors(Learnt(support_set, _appearance(method, stored, shares)))
         stored = to_tensors(Learnt(support_set, None)) | _semantic_in_format_2(stored)
-    if version <= 2 and isinstance(method, Semantic):
+    if isinstance(method, Semantic) and _TESTIMONY + "objects" in stored:
         support_set = SupportSet(stored["roll__signatures"], stored["roll__shares"], stored.get("roll__prompted"))
         return to_tensors(Learnt(support_set, _memory(method, stored)))
     return stored

@@ -40,8 +40,10 @@ def learn(method: Method, exemplars: Seen, lengths: Sequence[int], **options: An
 def find(method: Method, images: Seen, learnt: Learnt, group: Tensor | None = None) -> Findings:
     """`group` is each image's, where several groups were learnt."""
     group = torch.zeros_like(images.stack.keys) if group is None else group
-    findings = method.find(images.description, learnt.knowledge, learnt.support_set.weights_for(images.stack, group))
-    return images.stack.settle(findings, learnt.support_set.is_shared(METHODS[method.name].least_images)[group])
+    support_set = learnt.support_set
+    findings = method.find(images.description, learnt.knowledge, support_set.weights_for(images.stack, group))
+    is_shared = support_set.is_shared(METHODS[method.name].least_images)[group]
+    return images.stack.settle(findings, is_shared & ~support_set.is_counter_example(images.stack, group))
 
 
 def _blank_findings(images: Tensor) -> Findings:

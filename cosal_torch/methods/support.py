@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from cosal_torch.functional.matching.copies import sameness, vote_shares
@@ -9,6 +10,7 @@ from cosal_torch.functional.matching.groups import Groups, SupportWeights
 from cosal_torch.methods.stack import Stack
 
 _LAST_RESORT = 1e-6  # the vote of an image's own near-copies, which counts only where there is no other
+_ROUNDING = 1e-6
 
 
 def _if_any(flags: Tensor) -> Tensor | None:
@@ -41,6 +43,13 @@ class SupportSet(NamedTuple):
         votes = self.shares[group] * (independence + _LAST_RESORT)
         votes = votes / votes.sum(1, keepdim=True).clamp(min=1e-12)
         return SupportWeights(group, votes, self.shares, self.prompted, self.counter_examples)
+
+    def is_counter_example(self, images: Stack, group: Tensor) -> Tensor:
+        """(T,): whether each is the very image that was given as one. A near-copy might hold the object."""
+        if self.counter_examples is None:
+            return torch.zeros_like(images.shows_something)
+        differences = (self.signatures[group] - images.signatures[:, None]).abs().amax(2)
+        return ((differences < _ROUNDING) & self.counter_examples[group]).any(1)
 
     def is_shared(self, least_images: int) -> Tensor:
         """(G,): whether there is a prompt, or enough images that may hold the object."""

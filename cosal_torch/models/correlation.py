@@ -28,7 +28,6 @@ OBJECT_CUES = {
 MATCH_CUES = 3 * VIEWS + 5
 
 _PART_PENALTY = 0.5  # the cosine that a part loses for being on the other side
-_PROMPTED_VOTES = 3.0
 _SCENE_SHARPNESS = 10.0
 _LEAST_TRUST = 0.01
 _STILL = 2.0  # in Lab: a patch that differs by less from one photo to the next has not changed
@@ -92,8 +91,8 @@ class Evidence(NamedTuple):
     @staticmethod
     def of(prototypes: Prototypes, scenes: Scenes, correlation: Correlation, support: SupportWeights) -> "Evidence":
         prototypes = Prototypes(*(field[support.group] for field in prototypes))
-        votes = support.votes * (1 + (_PROMPTED_VOTES - 1) * scenes.prompted[support.group])
-        views = torch.stack([votes, correlation.anchors], 1) * (prototypes.trust[:, None] + _LEAST_TRUST).square()
+        votes = torch.stack([support.votes, correlation.anchors], 1)
+        views = votes * (prototypes.trust[:, None] + _LEAST_TRUST).square()
         return Evidence(prototypes, summing_to_one(views), scenes.mean[support.group])
 
     def pooled(self, values: Tensor) -> Tensor:

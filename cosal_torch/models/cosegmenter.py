@@ -42,8 +42,8 @@ from cosal_torch.models.memory import (
 from cosal_torch.models.patches import HINT_CUES, IMAGE_CUES, Encoding, Hints, Patches, image_cues
 from cosal_torch.runtime.constants import vector
 
-ROUNDS = 2
 _FIRST_RIDGE = 1e-3
+_DECISIVENESS = 3.0  # training blends near-ties, which in use would let two rivals spoil each other
 
 
 class Architecture(NamedTuple):
@@ -52,11 +52,13 @@ class Architecture(NamedTuple):
     parts: int
     """Clusters that stand for each support image."""
     candidates: int
+    rounds: int
+    """Of revision, after the first guess."""
 
 
 ARCHITECTURES = {
-    "lite": Architecture(MobileAdapter, width=48, parts=16, candidates=32),
-    "semantic": Architecture(DinoAdapter, width=64, parts=32, candidates=64),
+    "lite": Architecture(MobileAdapter, width=48, parts=16, candidates=32, rounds=1),
+    "semantic": Architecture(DinoAdapter, width=64, parts=32, candidates=64, rounds=2),
 }
 
 
@@ -89,7 +91,7 @@ class Lesson(NamedTuple):
 class CoSegmenter(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
-        adapter, width, self.parts, candidates = ARCHITECTURES[name]
+        adapter, width, self.parts, candidates, self.rounds = ARCHITECTURES[name]
         self.adapter = adapter()
         self.pixel_stem = nn.Conv2d(3 * SUBCELLS**2, DETAIL_WIDTH, 3, padding=1)
         self.detail = nn.Conv2d(DETAIL_WIDTH, DETAIL_WIDTH, 1)
@@ -136,16 +138,15 @@ class CoSegmenter(nn.Module):
         response = classified(images, classifier[groups.group])
 
         ranking = self.ranker(images, correlation, response, whitening, groups, support)
-        beliefs, trust, merit = ranking.blend(
-            ranking.preferences.detach().softmax(1) if choice is None else choice, groups.group
-        )
+        preferences = ranking.preferences.detach() * (1 if self.training else _DECISIVENESS)
+        beliefs, trust, merit = ranking.blend(preferences.softmax(1) if choice is None else choice, groups.group)
         if choice is not None:
             merit = torch.ones_like(merit)
         if images.hints is not None:
             beliefs = torch.where(images.hints.shows_object[:, None], marked, beliefs)
 
         guesses: list[Guess] = []
-        for _ in range(1 + (ROUNDS if rounds is None else rounds)):
+        for _ in range(1 + (self.rounds if rounds is None else rounds)):
             if guesses:
                 beliefs, trust = guesses[-1].decoded.logits.detach().sigmoid(), guesses[-1].presence.detach().sigmoid()
             prototypes = remember_objects(beliefs, trust, images, scenes, whitening, groups)
