@@ -192,8 +192,8 @@ def as_fitted(method: Method, sought: Sought) -> CommonObject | Classes:
 
 
 def _learnt_from(method: Method, stored: StoredObject, prefix: str = "") -> Learnt:
-    tensors = {name.removeprefix(prefix): one for name, one in stored.tensors.items() if name.startswith(prefix)}
-    tensors = migrated(method, tensors, stored.version)
+    own = {name.removeprefix(prefix): one for name, one in stored.tensors.items() if name.startswith(prefix)}
+    tensors = migrated(method, own, stored.version)
     check_tensors(method, tensors)
     return from_tensors(method, tensors)
 

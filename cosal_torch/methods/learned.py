@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
+_PRESENCE_BAR = 1.5  # in log odds: most training images hold their object, which makes the network lenient
 _SIDES = (8, 48)  # the fewest and the most patches along a side; affinity takes memory as its fourth power
 _DINO_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
@@ -30,8 +31,6 @@ _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pix
 class Learned(Method[Encoding, Memory]):
     style = MapStyle.SHARP
     knowledge_type = Memory
-    presence_bar: ClassVar[float]
-    """In log odds. Most training images hold their object, which makes the network lenient."""
 
     def __init__(self, backbone_name: str | None, size: int, exemplars: int) -> None:
         super().__init__(size=size, exemplars=exemplars)
@@ -86,7 +85,7 @@ class Learned(Method[Encoding, Memory]):
     def _findings(self, images: Encoding, guess: Guess) -> Findings:
         with network_precision(images.state.device):
             logits = self.network.draw(images, guess)
-        flat, presence = logits.flatten(1), (guess.presence - self.presence_bar).sigmoid()
+        flat, presence = logits.flatten(1), (guess.presence - _PRESENCE_BAR).sigmoid()
         flat = lift_faint_objects(flat, torch.full_like(flat[:1], 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)
         maps = resize(flat.view_as(logits)[:, None], (self.size, self.size)).sigmoid()
         return Findings(dim_strangers(maps.flatten(1), presence).view_as(maps)[:, 0], presence)
@@ -96,7 +95,6 @@ class Lite(Learned):
     """`backbone` is MobileNetV4's name on Hugging Face, or a folder that holds it."""
 
     name = "lite"
-    presence_bar = 1.0
 
     def __init__(
         self, *, backbone: str | os.PathLike[str] = BACKBONES["lite"], size: int = 256, exemplars: int = 16
@@ -120,7 +118,6 @@ class Semantic(Learned):
     """`backbone` is a timm DINOv2's name on Hugging Face, a folder that holds one, or a feature extractor."""
 
     name = "semantic"
-    presence_bar = 1.5
 
     def __init__(
         self,

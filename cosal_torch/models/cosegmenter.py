@@ -38,12 +38,13 @@ from cosal_torch.models.memory import (
     fit_classifier,
     remember_objects,
     remember_scenes,
+    with_lenient_masks,
 )
 from cosal_torch.models.patches import HINT_CUES, IMAGE_CUES, Encoding, Hints, Patches, image_cues
 from cosal_torch.runtime.constants import vector
 
 _FIRST_RIDGE = 1e-3
-_DECISIVENESS = 3.0  # training blends near-ties, which in use would let two rivals spoil each other
+_DECISIVENESS = 2.0  # training blends near-ties, which in use would let two rivals spoil each other
 
 
 class Architecture(NamedTuple):
@@ -132,6 +133,8 @@ class CoSegmenter(nn.Module):
         """From the support images. A (G, C) `choice` among the candidates is followed in place of the ranking."""
         whitening = Whitening.of(images.patches.embedding, groups, support.shares)
         scenes = remember_scenes(images, whitening, groups)
+        if images.hints is not None and not self.training:  # users' masks are less typical than the episodes'
+            scenes = with_lenient_masks(scenes, images.hints, groups)
         correlation, ridge = correlate(images, scenes, support), self.log_ridge.float().exp()
         marked = to_peak(images.salience.detach().sigmoid())
         classifier = fit_classifier(marked, images.certainty, images, groups, ridge)

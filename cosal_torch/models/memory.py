@@ -11,10 +11,11 @@ from cosal_torch.functional.matching.groups import OUTSIDE, Groups
 from cosal_torch.functional.matching.palettes import palettes
 from cosal_torch.models.adapters import DETAIL_SCALE, DETAIL_WIDTH
 from cosal_torch.models.layers import enlarged, summing_to_one, to_peak, to_planes, to_tokens, unit
-from cosal_torch.models.patches import Encoding
+from cosal_torch.models.patches import Encoding, Hints
 
 _WHITENING_RIDGE = 0.02
 _COVARIANCE_STRIDE = 3
+_FIRMNESS_OF_MASK = 0.6  # against one for a negative click or a counter-example
 DETAIL_GAIN = 0.1
 """Brings the detail features to the order of an embedding's entries."""
 
@@ -123,6 +124,12 @@ def remember_scenes(images: Encoding, whitening: Whitening, groups: Groups) -> S
         rejections=groups.padded(rejections) * filled[..., None],
         prompted=groups.padded(prompted).float() * filled,
     )
+
+
+def with_lenient_masks(scenes: Scenes, hints: Hints, groups: Groups) -> Scenes:
+    """A mask rules out all the rest of its image, which is often like the object, where a user's "no" means it."""
+    firmness = torch.where(groups.padded(hints.is_masked), _FIRMNESS_OF_MASK, 1)
+    return scenes._replace(rejections=scenes.rejections * firmness[..., None])
 
 
 def conflicts_with_prompts(objects: Tensor, discriminants: Tensor, scenes: Scenes) -> Tensor:

@@ -129,6 +129,11 @@ class Hints(NamedTuple):
         return (self.shares.sum(2) - self.shares[..., OUTSIDE]).amax(1) > 1e-4
 
     @property
+    def is_masked(self) -> Tensor:
+        """(T,): whether a mask says of every patch what it is."""
+        return self.shows_object & ((self.shares[..., INSIDE] + self.shares[..., OUTSIDE]).mean(1) > 0.5)
+
+    @property
     def is_counter_example(self) -> Tensor:
         return self.shares[..., OUTSIDE].amin(1) > 0.99
 
