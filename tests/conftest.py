@@ -2,6 +2,8 @@ import gc
 import multiprocessing
 import os
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -130,6 +132,15 @@ def _remembering_features():
         )
         patch.setattr(Sam, "embed", remembering(Sam.embed, id))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_interpreter():
+    """Triton's interpreter spends a third of its time on checks for overflow, whose results it then drops."""
+    with suppress(ImportError):
+        from triton.runtime.interpreter import interpreter_builder
+
+        interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 @pytest.fixture

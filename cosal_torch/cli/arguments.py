@@ -202,7 +202,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_mask_outputs(find)
 
     export = command("export", "write a fitted object as a model that runs without this package", "export:main")
-    export.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit, by the method lite")
+    export.add_argument("thing", type=Path, metavar="OBJECT", help="a file from fit, by lite or semantic")
     export.add_argument("-o", "--output", dest="out", required=True, type=Path, metavar="MODEL", help=".onnx or .pt2")
     export.add_argument("--overwrite", action="store_true", help="replace a file that is there")
     _add_options(export, ["lite", "semantic"])
