@@ -17,6 +17,7 @@ from cosal_torch.finishing.layers import Stencils, draw_each_size
 from cosal_torch.finishing.working import Working
 from cosal_torch.functional.image.filters import resize
 from cosal_torch.functional.image.shrinking import resize_images
+from cosal_torch.functional.masks.morphology import dilate, erode
 from cosal_torch.io.images import Pixels, read_image
 from cosal_torch.io.originals import Original
 from cosal_torch.models.edge_refiner import EdgeRefiner
@@ -127,6 +128,20 @@ def test_white_within_a_drawn_outline_is_no_hole():
     ink = drawn(lambda pen: pen.ellipse((400, 400, 1200, 1200), outline=255, width=24))
     hesitant = torch.maximum(0.7 * decoded(body), decoded(ink, cells=SIDE))
     assert iou(result_of([shot(ink, (0, 0, 0), WHITE)], [hesitant]).masks()[0], body > 0.5) > 0.98
+
+
+def test_in_a_scene_the_inside_is_opaque_and_the_outside_clear(examples, truths):
+    for cutout, truth in zip(result_of(*examples).cutouts(), truths):
+        reach = max(truth.shape) // 30
+        assert (cutout[3, erode(truth, reach)] == 255).all()
+        assert not cutout[3, ~dilate(truth, reach)].any()
+
+
+def test_a_hole_is_filled_unless_the_map_is_sure_of_it():
+    ring = drawn(lambda pen: pen.ellipse((400, 400, 1200, 1200), outline=255, width=250))
+    maps = [decoded(ring).maximum(level * decoded(drawn(ball))) for level in (0.3, 0)]
+    masks = result_of([shot(ring, BROWN, BEIGE)] * 2, maps).masks()
+    assert [bool(mask[200, 200]) for mask in masks] == [True, False]
 
 
 def test_a_strap_that_the_map_lost_comes_back():

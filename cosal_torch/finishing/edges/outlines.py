@@ -1,10 +1,13 @@
 """From a working mask to an alpha of the same size, whose outline, holes and thin parts follow the image."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch import ops
+from cosal_torch.finishing.edges.contrast import stands_out
 from cosal_torch.finishing.edges.mattes import OPAQUE
 from cosal_torch.finishing.edges.network import edge_refiner
 from cosal_torch.functional.image.colour import to_uint8
@@ -17,9 +20,23 @@ from cosal_torch.runtime.precision import in_float32
 
 _STEEPNESS = 3.0  # a real decoder is right more often than the simulated one that is as sure
 _REFINED_BLUR = 0.7  # working pixels
-_DEEP = 16  # working pixels from the outline. Nearer holes are gaps between strands
-_HELD = 0.6  # the map's mean over a hole
-_SOFT_REACH = 8  # working pixels from the outline, beyond which alpha is certain
+_MAP_SAY = 0.7  # of its log odds, added to the network's where colour says little
+_SURE = 6.0  # log odds
+_DOUBTED, _HELD = 0.12, 0.6  # the map's mean over a hole: of its own, and of the network's. A true one is near zero
+_WALL = 3  # working pixels of object round a hole that is no gap between strands
+
+
+class _Reach(NamedTuple):
+    """In working pixels from the outline."""
+
+    redrawn: int
+    """How deep the outline network may cut into a mask."""
+    soft: int
+    """How far alpha may be uncertain."""
+
+
+# Where colour cannot be trusted, doubt over a wide band would show as see-through patches and floating dirt.
+_IN_A_SCENE, _ON_A_BACKDROP = _Reach(redrawn=3, soft=2), _Reach(redrawn=16, soft=10)
 
 
 def _logits_of_block(images: Tensor, rough: Tensor) -> Tensor:
@@ -38,13 +55,29 @@ def _outline_logits(images: Tensor, rough: Tensor) -> Tensor:
 outline_logits = ops.as_operator(_outline_logits, lambda images, rough: rough.new_empty(rough.shape))
 
 
-def _false_holes(masks: Tensor, maps: Tensor) -> Tensor:
+def _holes_held(pieces: Pieces, maps: Tensor, level: float) -> Tensor:
+    """(B, PIECES) bool."""
+    return pieces.is_enclosed & ~pieces.is_object & (pieces.shares(to_uint8(maps)) > level * OPAQUE)
+
+
+def _false_holes(masks: Tensor, maps: Tensor, is_deep: Tensor, is_staged: Tensor) -> Tensor:
     """Those that the map holds. The network sees colours alone, and takes a white face on white for the backdrop."""
     pieces = Pieces.of(masks)
-    is_held = pieces.totals(to_uint8(maps)) > _HELD * OPAQUE * pieces.area
-    is_hole = pieces.is_enclosed & ~pieces.is_object & is_held
-    is_deep = pieces.totals(erode(masks | pieces.paint(is_hole), _DEEP)) > 0
-    return pieces.paint(is_hole & is_deep)
+    is_held = _holes_held(pieces, maps, _HELD)
+    is_open = dilate(~(masks | pieces.paint(is_held)), _WALL)
+    is_between_strands = is_staged[:, 0] & (pieces.totals(is_open) > 0) & (pieces.totals(is_deep) == 0)
+    return pieces.paint(is_held & ~is_between_strands)
+
+
+def _redrawn_alpha(masks: Tensor, images: Tensor, maps: Tensor, is_staged: Tensor) -> Tensor:
+    """-> uint8, short of certain everywhere but in the holes that were filled."""
+    is_deep = erode(masks, _ON_A_BACKDROP.redrawn).where(is_staged, erode(masks, _IN_A_SCENE.redrawn))
+    logits = maps.logit(1e-4).where((maps > 0.5) == masks, _SURE * (2.0 * masks - 1))
+    logits = logits.clamp(min=_SURE).where(is_deep, logits)
+    say = _MAP_SAY * (is_deep | ~is_staged)
+    shares = outline_logits(images, (_STEEPNESS * logits).sigmoid_()).addcmul_(say, logits).sigmoid_()
+    alpha = to_uint8(shares).clamp_(1, OPAQUE - 1)
+    return alpha.masked_fill_(dilate(_false_holes(alpha > OPAQUE // 2, maps, is_deep, is_staged)), OPAQUE)
 
 
 def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bool = False) -> tuple[Tensor, Tensor]:
@@ -56,19 +89,18 @@ def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bo
     is_never, is_certain = (
         resize(flags[:, None].float(), masks.shape[1:])[:, 0] > 0.5 for flags in (maps <= 0, maps >= 1)
     )
+    is_staged = stands_out(images, masks)
     if are_refined:
-        shares = masks.float().lerp(gaussian_blur(masks.float(), _REFINED_BLUR), 0.5)
+        alpha = to_uint8(masks.float().lerp(gaussian_blur(masks.float(), _REFINED_BLUR), 0.5)).clamp_(1, OPAQUE - 1)
     else:
-        maps = resize(maps[:, None], masks.shape[1:])[:, 0]
-        rough = (_STEEPNESS * maps.logit(1e-4)).sigmoid_().where((maps > 0.5) == masks, masks)
-        shares = outline_logits(images, rough).sigmoid_()
-    alpha = to_uint8(shares).clamp_(1, OPAQUE - 1)
-    if not are_refined:
-        alpha = alpha.masked_fill_(dilate(_false_holes(alpha > OPAQUE // 2, maps)), OPAQUE)
+        maps, pieces = resize(maps[:, None], masks.shape[1:])[:, 0], Pieces.of(masks)
+        masks = masks | pieces.paint(_holes_held(pieces, maps, _DOUBTED))
+        alpha = _redrawn_alpha(masks, images, maps, is_staged)
     alpha = alpha.masked_fill_(is_never, 0).masked_fill_(is_certain & masks, OPAQUE)
 
     pieces = Pieces.of(redrawn := alpha > OPAQUE // 2)
     is_stray = pieces.paint(pieces.is_object & (pieces.totals(masks) == 0))
     redrawn = redrawn & ~is_stray
-    alpha = (alpha * dilate(redrawn, _SOFT_REACH)).masked_fill_(erode(redrawn, _SOFT_REACH), OPAQUE)
-    return redrawn, alpha
+    is_near = (dilate(redrawn, _ON_A_BACKDROP.soft) | masks).where(is_staged, dilate(redrawn, _IN_A_SCENE.soft))
+    is_inside = erode(redrawn, _ON_A_BACKDROP.soft).where(is_staged, erode(redrawn, _IN_A_SCENE.soft))
+    return redrawn, (alpha * is_near).masked_fill_(is_inside, OPAQUE)
