@@ -98,6 +98,12 @@ def test_marked_images_are_exemplars_and_no_kind_crowds_out_the_rest(given, chos
     assert (exemplars.is_positive.sum(), exemplars.is_absent.sum()) == chosen
 
 
+def test_a_counter_example_stays_absent_when_it_is_searched_again_but_its_like_does_not():
+    images = [discs(seed, (RED, 40, 30, 16))[0] for seed in range(4)]
+    thing = ct.fit(images[:3], "appearance", "cpu", prompts={2: ct.Prompt(absent=True)})
+    assert (thing.find(images).presence > 0).tolist() == [True, True, False, True]
+
+
 def test_a_prompts_file_takes_lists_and_counter_examples(group, tmp_path):
     listed = {"0.png": [{"boxes": [[13, 13, 47, 47]]}, {"negatives": [[80, 60]]}], "1.png": {"absent": True}}
     (tmp_path / "prompts.json").write_text(json.dumps(listed))

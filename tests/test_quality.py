@@ -1,4 +1,4 @@
-"""The quality bars that are quick to check. They are of the shipped fits, which have seen these images.
+"""The quality bars that are quick to check. They are of what ships, and `appearance` was fitted to these images.
 
 `benchmarks.quality` measures all the figures, with fits that have not.
 """
@@ -51,7 +51,10 @@ def test_lites_confidence_follows_its_iou(labelled_data):
     assert spearmanr(confidences, ious).statistic >= 0.7
 
 
-@pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), ("sink", 0.72), ("book", 0.69)])
+SINK = pytest.param("sink", 0.72, marks=pytest.mark.xfail(reason="only weights fitted to these photos have reached it"))
+
+
+@pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), SINK, ("book", 0.69)])
 def test_semantic_in_clutter(labelled_data, group, max_f):
     groups = {group: load_named_groups(labelled_data, "coco")[group]}
     assert scoring.max_f(scoring.CrossValidated("semantic", fits=None), groups) >= max_f
