@@ -11,18 +11,20 @@ from torch import Tensor
 
 from cosal_torch.functional.image.filters import resample
 from cosal_torch.models.edge_refiner import STRIDE, WEIGHTS_FILE, EdgeRefiner, Matte, OutlineNetwork
-from training.edge_examples.errors import like_a_decoder, like_an_enlargement
+from training.edge_examples.errors import like_an_enlargement
 from training.edge_examples.photos import load_photos
 from training.edge_examples.sampling import blurred, chance
 from training.edge_examples.scenes import Scenes, make_scenes
 from training.loop import Recipe, mixed_precision, train
 
-RECIPE = Recipe(steps=5000, batch=8, rate=4e-3, out=WEIGHTS_FILE)
+RECIPE = Recipe(steps=9000, batch=16, rate=5e-3, out=WEIGHTS_FILE)
 
 _TILE = 64
 _BAND_SIGMA, _BAND_WEIGHT = 2.0, 3.0  # pixels near the true outline count for more
 _REAL_WEIGHT = 0.6  # in matting, since drawn labels are a pixel or so off
 _COLOUR_WEIGHT = 10.0
+_SCRAP_WEIGHT = 0.5  # extra: background that is kept shows in a cut-out, where a sliver that is lost does not
+_BLUNDER_SIGMA, _BLUNDER_SHARE = 4.0, 0.6  # a real map that is wrong over so wide a patch is past mending
 
 
 def _choose(photos: int, count: int, random: np.random.Generator) -> np.ndarray:
@@ -45,10 +47,17 @@ def _as_mosaics(network: OutlineNetwork, images: Tensor, rough: Tensor) -> Tenso
     return logits.view(-1, 2, side, 2, side).transpose(2, 3).reshape(rough.shape)
 
 
-def _outline_loss(logits: Tensor, alpha: Tensor) -> Tensor:
-    nearby = blurred(alpha, _BAND_SIGMA)
-    errors = F.binary_cross_entropy_with_logits(logits, alpha, reduction="none") + (logits.sigmoid() - alpha).abs()
-    return (errors * (1 + _BAND_WEIGHT * 4 * nearby * (1 - nearby))).mean()
+def _raggedness(error: Tensor) -> Tensor:
+    return error.diff(dim=2).abs().mean() + error.diff(dim=3).abs().mean()
+
+
+def _outline_loss(logits: Tensor, scenes: Scenes) -> Tensor:
+    is_wrong = (scenes.rough > 0.5) != (scenes.alpha > 0.5)
+    can_be_mended = (blurred(is_wrong.float(), _BLUNDER_SIGMA) < _BLUNDER_SHARE) | (scenes.has_foreground > 0)
+    alpha = scenes.alpha.where(can_be_mended, scenes.rough.round())
+    nearby, error = blurred(scenes.alpha, _BAND_SIGMA), logits.sigmoid() - alpha
+    errors = F.binary_cross_entropy_with_logits(logits, alpha, reduction="none") / 2 + 1.5 * error.abs()
+    return (errors * (1 + _BAND_WEIGHT * 4 * nearby * (1 - nearby))).mean() + 2 * _raggedness(error)
 
 
 def _matting_loss(matte: Matte, scenes: Scenes) -> Tensor:
@@ -56,11 +65,11 @@ def _matting_loss(matte: Matte, scenes: Scenes) -> Tensor:
     assert matte.foreground is not None
     error = matte.alpha - scenes.alpha
     entropy = F.binary_cross_entropy_with_logits(matte.logits, scenes.alpha, reduction="none")
-    alpha_loss = ((entropy / 2 + 2 * error.abs()) * scenes.has_foreground.clamp(min=_REAL_WEIGHT)).mean()
-    gradient_loss = error.diff(dim=2).abs().mean() + error.diff(dim=3).abs().mean()
+    misses = error.abs() + _SCRAP_WEIGHT * error.relu() * (scenes.alpha == 0)
+    alpha_loss = ((entropy / 4 + 2 * misses) * scenes.has_foreground.clamp(min=_REAL_WEIGHT)).mean()
     is_shown = scenes.alpha.maximum(matte.alpha.detach()).sqrt() * scenes.has_foreground
     colour_loss = ((matte.foreground - scenes.foreground).abs() * is_shown).mean()
-    return alpha_loss + gradient_loss + _COLOUR_WEIGHT * colour_loss
+    return alpha_loss + 2 * _raggedness(error) + _COLOUR_WEIGHT * colour_loss
 
 
 def _halved(scenes: Scenes) -> Scenes:
@@ -72,11 +81,9 @@ def _halved(scenes: Scenes) -> Scenes:
 def losses_of(network: EdgeRefiner, chosen: np.ndarray, photos: Tensor, side: int) -> dict[str, Tensor]:
     """Matting runs at two levels, as in use, so that it learns from true edges, the outline network's and its own."""
     scenes = make_scenes(photos[torch.as_tensor(chosen).to(photos.device, non_blocking=True)], side)
-    rough = like_a_decoder(scenes.silhouettes, scenes.images)
-    logits = _as_mosaics(network.outline, scenes.images, rough)
+    logits = _as_mosaics(network.outline, scenes.images, scenes.rough)
 
-    exact = scenes.alpha.where(chance(rough, 0.6), scenes.silhouettes)
-    start = _middle(logits.detach().sigmoid().where(chance(rough, 0.6), exact), 2 * _TILE)
+    start = _middle(logits.detach().sigmoid().where(chance(logits, 0.7), scenes.alpha), 2 * _TILE)
     coarse, rough = _halved(scenes), like_an_enlargement(F.avg_pool2d(start, 2))
     with mixed_precision(photos.device):
         coarse_matte = network.matting(coarse.images, rough)
@@ -88,7 +95,7 @@ def losses_of(network: EdgeRefiner, chosen: np.ndarray, photos: Tensor, side: in
         fine_matte = network.matting(fine.images, rough)
 
     return {
-        "outline": _outline_loss(logits, scenes.alpha),
+        "outline": _outline_loss(logits, scenes),
         "coarse matte": _matting_loss(coarse_matte, coarse) / 2,
         "fine matte": _matting_loss(fine_matte, fine) / 2,
     }

@@ -21,7 +21,7 @@ from training.edge_examples.sampling import (
 
 _DECODER_STRIDE = 4
 _EXACT_SHARE = 0.08
-_SUREST = 6.0  # log odds
+_SUREST = 9.0  # log odds
 
 
 def _mistaken(logits: Tensor, images: Tensor, seed_x: Tensor, seed_y: Tensor, probability: float) -> Tensor:
@@ -41,7 +41,8 @@ def like_a_decoder(silhouettes: Tensor, images: Tensor) -> Tensor:
     moved = warped(masks, cells * uniform(masks, 0.1, 0.5), wavelength=6)
     smooth = blurred(moved, cells).lerp(moved, uniform(masks, 0, 0.6))
     level = 0.48 + 0.07 * smooth_noise(masks, 8) + 0.05 * smooth_noise(masks, 2) + uniform(masks, -0.12, 0.1)
-    logits = ((smooth - level.clamp(0.12, 0.85)) * log_uniform(masks, 7, 20)).clamp_(-_SUREST, _SUREST)
+    logits = (smooth - level.clamp(0.12, 0.85)) * log_uniform(masks, 4, 20)
+    logits = (logits + 4 * (2 * smooth - 1) ** 5).clamp_(-_SUREST, _SUREST)  # even a shy map is sure further off
     logits = _mistaken(logits, colours, *random_places(blurred(torch.hypot(*slopes(masks)), 2.0)), probability=0.6)
     logits = _mistaken(logits, colours, *random_places(masks + 0.3), probability=0.3)
     logits = resample(logits, silhouettes.shape[2:])
@@ -50,8 +51,9 @@ def like_a_decoder(silhouettes: Tensor, images: Tensor) -> Tensor:
 
 
 def like_an_enlargement(alpha: Tensor) -> Tensor:
-    """As from a level up to three times smaller, whose outline was off by a fraction of its own pixel."""
+    """As from a level up to three times smaller, whose outline was off by up to about its own pixel."""
     scale = uniform(alpha, 1, 3.2)
-    rough = blurred(warped(alpha, scale * uniform(alpha, 0, 0.55), wavelength=16), 0.5 * scale)
+    bumpy = warped(alpha, scale * uniform(alpha, -0.3, 0.5).relu_(), wavelength=7)
+    rough = blurred(warped(bumpy, scale * uniform(alpha, 0, 0.7), wavelength=20), 0.5 * scale)
     steepness = log_uniform(alpha, 0.7, 2.5).clamp_(min=1)
     return torch.clamp(0.5 + (rough - 0.5) * steepness + (steepness - 1) * uniform(alpha, -0.3, 0.4), 0, 1)

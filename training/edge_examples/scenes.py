@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from training.edge_examples.camera import photographed
+from training.edge_examples.errors import like_a_decoder
 from training.edge_examples.photos import crops
 from training.edge_examples.sampling import (
     blurred,
@@ -26,9 +27,10 @@ from training.edge_examples.sampling import (
     warped,
 )
 
-_COMPOSED_SHARE = 3 / 8
-_REAL_ZOOMS = (0.55, 1.25)  # any closer, and the labels' own errors show
-_COMPOSED_ZOOMS = (0.6, 2.5)
+_COMPOSED_SHARE = 1 / 2
+_REAL_ZOOMS = (0.5, 1.15)  # any closer, and the labels' own errors show
+_COMPOSED_ZOOMS, _BACKGROUND_ZOOMS = (0.6, 2.5), (0.4, 2.5)
+_OWN_MAP_SHARE = 0.8  # of real photos; the rest get simulated errors, as composed scenes do
 _STRANDS_PER_PIXEL = 2.5  # of the scene's side
 _STRAND_POINTS = 96
 _SUPERSAMPLING = 2
@@ -39,8 +41,8 @@ class Scenes(NamedTuple):
 
     images: Tensor
     alpha: Tensor
-    silhouettes: Tensor
-    """The object as a decoder would see it, which may miss a strap, and take all of a fringe or none."""
+    rough: Tensor
+    """A decoder's map, real or simulated."""
     foreground: Tensor
     has_foreground: Tensor
     """One where the object's own colours are known."""
@@ -119,7 +121,7 @@ def _extended(colours: Tensor, bodies: Tensor) -> Tensor:
 
 def _bodies(photos: Tensor, side: int, backdrop_colours: Tensor) -> tuple[Tensor, Tensor]:
     """-> colours and coverage. A real object is trimmed, or it would bring a rim of its own background."""
-    images, masks = crops(photos, side, _COMPOSED_ZOOMS)
+    images, masks, _ = crops(photos, side, _COMPOSED_ZOOMS)
     bodies = _inside(blurred(masks, 2.0) - 0.85)
     is_own = chance(masks, 0.45)
     bodies = bodies.where(is_own | chance(masks, 0.3), _drawn_shapes(masks))
@@ -128,6 +130,9 @@ def _bodies(photos: Tensor, side: int, backdrop_colours: Tensor) -> tuple[Tensor
     faint = backdrop_colours + log_uniform(masks, 0.025, 0.15) * (0.6 - backdrop_colours.mean(1, keepdim=True)).sign()
     painted = _plain(masks, paint.where(chance(masks, 0.7), faint))
     colours = images.where(is_own, painted.lerp(images.roll(1, 0).mT, uniform(masks, -1, 1.5).clamp_(0, 1)))
+    # A round object grows darker or brighter towards its rim.
+    shine = (smooth_noise(masks, 48) * uniform(masks, 0, 0.8) + uniform(masks, -1, 0.6)) * chance(masks, 0.5)
+    colours = (colours * (1 + shine * (1 - blurred(bodies, log_uniform(masks, 1.5, 12))))).clamp_(0, 1)
     # A drawing has an inked outline, within which it may be just like its backdrop.
     is_inked, ink = chance(masks, 0.12) & ~is_own, 1 - _inside(blurred(bodies, uniform(masks, 1, 3)) - 0.9)
     colours = colours.where(~is_inked | chance(masks, 0.5), backdrop_colours)
@@ -135,11 +140,13 @@ def _bodies(photos: Tensor, side: int, backdrop_colours: Tensor) -> tuple[Tensor
 
 
 def _backgrounds(photos: Tensor, bodies: Tensor, backdrop_colours: Tensor, is_plain: Tensor) -> Tensor:
-    """Photos, some out of focus, or plain backdrops, with the bodies' shadows on them."""
-    images, _ = crops(photos, bodies.shape[-1], _COMPOSED_ZOOMS, on_outline=False)
-    images = blurred(images, log_uniform(bodies, 0.1, 3)).where(~is_plain, _plain(bodies, backdrop_colours))
-    shadows = blurred(warped(bodies, uniform(bodies, 2, 10), wavelength=128), uniform(bodies, 2, 8))
-    return (images * (1 - shadows * (uniform(bodies, 0, 0.6) * chance(bodies, 0.3)))).clamp_(0, 1)
+    """Photos, out of focus or as grainy as gravel, or plain backdrops, with the bodies' shadows on them."""
+    images = crops(photos, bodies.shape[-1], _BACKGROUND_ZOOMS, on_outline=False).images
+    grain = sum(smooth_noise(bodies, wavelength) * uniform(bodies, 0, 0.35) for wavelength in (2, 4, 9))
+    images = blurred(images * (1 + grain * chance(bodies, 0.4)), log_uniform(bodies, 0.1, 3))
+    images = images.where(~is_plain, _plain(bodies, backdrop_colours))
+    shadows = blurred(warped(bodies, uniform(bodies, 2, 10), wavelength=128), log_uniform(bodies, 1, 8))
+    return (images * (1 - shadows * (uniform(bodies, 0, 0.9) * chance(bodies, 0.45)))).clamp_(0, 1)
 
 
 def _composed(photos: Tensor, background_photos: Tensor, side: int) -> Scenes:
@@ -154,7 +161,8 @@ def _composed(photos: Tensor, background_photos: Tensor, side: int) -> Scenes:
     colours = (colours * (1 + shading * is_furry * uniform(bodies, 0, 0.7))).clamp_(0, 1)
     fur = fur * is_furry * uniform(bodies, 0.6, 1.6).clamp_(max=1)
     alpha = 1 - (1 - bodies) * (1 - straps) * (1 - fur)
-    fringe = (blurred(fur, 2.0) * uniform(bodies, -1, 6)).clamp_(0, 1)
+    # A decoder may take all of a fringe or none, and miss a strap.
+    fringe = (blurred(fur, 2.0) * (uniform(bodies, -1, 5) + smooth_noise(bodies, 48))).clamp_(0, 1)
     # Only on a plain backdrop can a missed strap be told from the background.
     silhouettes = bodies.maximum(straps * (chance(bodies, 0.3) | ~is_plain)).maximum(fringe)
 
@@ -164,12 +172,14 @@ def _composed(photos: Tensor, background_photos: Tensor, side: int) -> Scenes:
     # A backdrop's light spills on the rim, and changes its hue.
     spill = (1 - blurred(alpha, 1.5)) * (uniform(bodies, 0, 0.6) * chance(bodies, 0.3))
     lit = foreground + spill * (backgrounds - backgrounds.mean(1, keepdim=True))
-    return Scenes(photographed(backgrounds.lerp(lit, alpha)), alpha, silhouettes, foreground, torch.ones_like(alpha))
+    images = photographed(backgrounds.lerp(lit, alpha))
+    return Scenes(images, alpha, like_a_decoder(silhouettes, images), foreground, torch.ones_like(alpha))
 
 
 def make_scenes(photos: Tensor, side: int) -> Scenes:
-    """One scene for each of (B, 4, s, s) uint8 photos with their masks."""
+    """One scene for each of the (B, 5, s, s) uint8 photos that `load_photos` gives."""
     composed = round(_COMPOSED_SHARE * len(photos))
-    images, masks = crops(photos[composed:], side, _REAL_ZOOMS)
-    real = Scenes(images, masks, masks, images, torch.zeros_like(masks))
+    images, masks, maps = crops(photos[composed:], side, _REAL_ZOOMS)
+    rough = maps.where(chance(maps, _OWN_MAP_SHARE), like_a_decoder(masks, images))
+    real = Scenes(images, masks, rough, images, torch.zeros_like(masks))
     return Scenes(*map(torch.cat, zip(_composed(photos[:composed], photos[-composed:], side), real)))
