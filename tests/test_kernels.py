@@ -164,8 +164,9 @@ def test_without_a_c_compiler_the_plain_versions_are_picked(monkeypatch, tmp_pat
 
 def test_words_are_exact_where_onednn_is_held_to_avx2():
     script = (
-        "import torch; from cosal_torch.ops.words import _products; "
-        "print(int(_products(*torch.full((2, 1, 99, 99), 127, dtype=torch.int8)).min()))"
+        "import torch; from cosal_torch.ops.words import _nearest; "
+        "words = torch.full((1, 99, 99), 100, dtype=torch.int8); words[0, 7] = 127; "
+        "print(*_nearest(torch.full_like(words, 127), words).unique().tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
-    assert int(printed) == 99 * 127**2
+    assert int(printed) == 7

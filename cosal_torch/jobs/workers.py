@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from cosal_torch.io.opening import silence_size_warning
 from cosal_torch.jobs.options import Staffing
-from cosal_torch.runtime.threads import use_one_core
+from cosal_torch.runtime.threads import use_cores
 
 _MOST_IMAGES_PER_CALL = 16  # enough that handing a call over costs little beside its work
 _CALLS_EACH = 2  # of a batch, so that workers finish at about the same time
@@ -84,7 +84,7 @@ class Workers:
 
     def __init__(self, staffing: Staffing) -> None:
         self.count, self._overlaps = staffing.workers, staffing.overlaps
-        self._threads = ThreadPoolExecutor(self.count, "cosal", use_one_core)
+        self._threads = ThreadPoolExecutor(self.count, "cosal", use_cores, (1,))
         self._processes = [_Process() for _ in range(self.count * staffing.are_processes)]
         self._idle: SimpleQueue[_Process] = SimpleQueue()
         for process in self._processes:

@@ -44,6 +44,8 @@ class Method[Description, Knowledge](nn.Module, ABC):
     """A named tuple of tensors, if what the method learns can be saved."""
     confines_to_boxes: ClassVar[bool] = False
     """Whether all that lies beyond an image's boxes is `OUTSIDE` to it. Otherwise a box is only an example."""
+    has_small_operators: ClassVar[bool] = False
+    """Whether a CPU's cores do better with a chunk each than by sharing every operator."""
     embedding = ""
     """The digest of any weights of ours without which what it has learnt means nothing."""
 

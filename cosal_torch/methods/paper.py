@@ -55,6 +55,7 @@ class Paper(Method[PaperDescription, PaperKnowledge]):
     """The paper's method. `docs/methods.md` explains each parameter."""
 
     name = "paper"
+    has_small_operators = True
     style = MapStyle.GREY
 
     def __init__(

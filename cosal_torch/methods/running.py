@@ -3,8 +3,9 @@
 The images may stay on the host: only chunks go to the device, and findings come back to where the images are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from cosal_torch.methods.marks import Marks
 from cosal_torch.methods.stack import Seen, Stack
 from cosal_torch.methods.support import SupportSet
 from cosal_torch.registry import METHODS
-from cosal_torch.runtime.chunks import chunk_budget, each_chunk
+from cosal_torch.runtime.chunks import chunk_budget, each_chunk, spans
+from cosal_torch.runtime.side_by_side import cores_to_share, side_by_side
 
 
 class Learnt(NamedTuple):
@@ -56,6 +58,17 @@ def _record(findings: Findings, indices: Tensor, found: Findings) -> None:
         whole.index_copy_(0, indices, part.to(whole.device))
 
 
+def _run_in_chunks(method: Method, work: Callable[[slice], None], lengths: Sequence[int], device: torch.device) -> None:
+    """Call `work` on runs of items that hold `lengths` images."""
+    costs = [length * method.cost for length in lengths]
+    if method.has_small_operators and (cores := cores_to_share(device)) > 1:
+        budget = min(chunk_budget(device), -(-sum(costs) // cores))
+        side_by_side([partial(work, span) for span in spans(costs, budget)], device)
+    else:
+        for _ in each_chunk(work, costs, device):
+            pass
+
+
 def _stream(
     method: Method,
     stack: Stack,
@@ -64,13 +77,12 @@ def _stream(
     device: torch.device,
     into: Sequence[Findings],
 ) -> None:
-    def find_each(span: slice) -> list[Findings]:
+    def find_each(span: slice) -> None:
         seen = Seen.by(method, stack.take(indices[span], device))
-        return [find(method, seen, learnt) for learnt in objects]
+        for learnt, findings in zip(objects, into):
+            _record(findings, indices[span], find(method, seen, learnt))
 
-    for span, each_found in each_chunk(find_each, [method.cost] * len(indices), device):
-        for findings, found in zip(into, each_found):
-            _record(findings, indices[span], found)
+    _run_in_chunks(method, find_each, [1] * len(indices), device)
 
 
 def _order(stack: Stack, lengths: Sequence[int], count: int) -> Tensor:
@@ -137,6 +149,5 @@ def find_in_groups(
                 return run_together(span, exemplars, others)
         return run_streamed(exemplars, others)
 
-    for _ in each_chunk(run, [length * method.cost for length in lengths], device):
-        pass
+    _run_in_chunks(method, run, lengths, device)
     return findings

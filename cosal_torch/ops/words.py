@@ -10,7 +10,8 @@ from cosal_torch.ops.whole_numbers import nearest_choice, rounded_mean, slots_fo
 from cosal_torch.runtime.chunks import CACHED_ELEMENTS, in_cached_blocks
 
 _MIDDLE = 128
-_LEAST_ROWS = 64  # of an image at a time; with fewer, setting up each product costs more than the cache saves
+_PROBE_SIDE = 64
+_LEAST_ROWS = 32  # of an image at a time; with fewer, setting up each product costs more than the cache saves
 
 
 def _centred(levels: Tensor) -> Tensor:
@@ -23,29 +24,36 @@ def _has_exact_int8() -> bool:
     """Without VNNI, oneDNN's sums saturate. It may have been told not to use the CPU's, so this tries it."""
     if not torch.cpu.get_capabilities().get("avx512_vnni"):
         return False
-    extreme = torch.full((_LEAST_ROWS, _LEAST_ROWS), _MIDDLE - 1, dtype=torch.int8, device="cpu")
-    return bool((torch._int_mm(extreme, extreme) == _LEAST_ROWS * (_MIDDLE - 1) ** 2).all())
+    extreme = torch.full((_PROBE_SIDE, _PROBE_SIDE), _MIDDLE - 1, dtype=torch.int8, device="cpu")
+    return bool((torch._int_mm(extreme, extreme) == _PROBE_SIDE * (_MIDDLE - 1) ** 2).all())
 
 
-def _products(words: Tensor, vectors: Tensor) -> Tensor:
-    """(B, K, D) @ (B, D, P), from int8 to int32. A CPU with VNNI does that five times as fast as in float32."""
-    if not (words.is_cpu and torch.backends.mkldnn.enabled and _has_exact_int8()):
-        return (words.float() @ vectors.float()).int()
-    products = words.new_empty((*words.shape[:2], vectors.shape[2]), dtype=torch.int32)
+def _nearest_in_int8(vectors: Tensor, words: Tensor) -> Tensor:
+    """A CPU with VNNI multiplies these five times as fast as floats."""
+    batch, count, length = words.shape
+    slots = slots_for(count)
+    dtype = torch.int32 if 3 * _MIDDLE**2 * length * slots < 2**31 else torch.int64
+    own = words.to(dtype).square().sum(2, dtype=dtype) * slots + torch.arange(count, dtype=dtype, device=words.device)
+    products = words.new_empty((batch, count, vectors.shape[2]), dtype=torch.int32)
     for left, right, out in zip(words, vectors, products):
         torch._int_mm(left, right, out=out)
-    return products
+    keys = products.to(dtype)
+    return nearest_choice(torch.add(own[..., None], keys, alpha=-2 * slots, out=keys)).long()
+
+
+def _nearest_in_floats(vectors: Tensor, words: Tensor) -> Tensor:
+    """float32 holds these sums exactly."""
+    words = words.float()
+    closeness = (words @ vectors.float()).sub_(words.square().sum(2, keepdim=True), alpha=0.5)
+    # Unlike `argmax`, pooling is vectorised, over vectors that lie innermost as if they were channels.
+    planes = closeness[:, :, None].permute(0, 3, 1, 2)
+    return F.max_pool2d_with_indices(planes, (words.shape[1], 1))[1].flatten(1)
 
 
 def _nearest(vectors: Tensor, words: Tensor) -> Tensor:
     """(B, D, P) vectors and (B, K, D) words, both int8 -> (B, P) int64 index of the first nearest word."""
-    _, count, length = words.shape
-    slots = slots_for(count)
-    dtype = torch.int32 if 3 * _MIDDLE**2 * length * slots < 2**31 else torch.int64
-    norms = words.to(dtype).square().sum(2, dtype=dtype)
-    own = norms * slots + torch.arange(count, dtype=dtype, device=words.device)
-    keys = _products(words, vectors).to(dtype)
-    return nearest_choice(torch.add(own[..., None], keys, alpha=-2 * slots, out=keys)).long()
+    has_int8 = words.is_cpu and torch.backends.mkldnn.enabled and _has_exact_int8()
+    return (_nearest_in_int8 if has_int8 else _nearest_in_floats)(vectors, words)
 
 
 def lloyd(samples: Tensor, starts: Tensor, iterations: int) -> Tensor:

@@ -138,8 +138,20 @@ class _TracedExactProducts(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _products_are_exact() -> bool:
+    backends: Any = torch.backends
+    return backends.cuda.matmul.fp32_precision in _EXACT and backends.mkldnn.matmul.fp32_precision in _EXACT
+
+
+# As `torch.compiler.assume_constant_result` does, which takes two seconds to import the compiler.
+_products_are_exact._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _traced_exactly() -> AbstractContextManager[Any]:
-    """Every operator is traced through every mode that is active, so one is enough."""
+    """Every operator is traced through every mode that is active, which doubles the time, so at most one is."""
+    # torch compiles again when TF32 is switched on, but an exported program must be ready for it.
+    if _products_are_exact() and not torch.compiler.is_exporting():
+        return nullcontext()
     is_active = any(isinstance(mode, _TracedExactProducts) for mode in _get_current_function_mode_stack())
     return nullcontext() if is_active else _TracedExactProducts()
 

@@ -43,10 +43,10 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def use_one_core() -> None:
+def use_cores(count: int) -> None:
     """For a thread that works beside others, within `torch_threads`. Each would otherwise start a team of its own."""
     torch.get_num_threads()  # a thread's first call to torch would undo the next line
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
 
 
 def own_cores() -> int:

@@ -63,6 +63,7 @@ def _of_members(support: SupportWeights) -> SupportWeights:
 
 class Appearance(Method[AppearanceDescription, AppearanceKnowledge]):
     name = "appearance"
+    has_small_operators = True
     style = MapStyle.REGIONS
     knowledge_type = AppearanceKnowledge
     confines_to_boxes = True
