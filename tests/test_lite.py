@@ -51,8 +51,8 @@ def test_leaves_out_a_thing_that_only_one_photo_has(photos, truths):
 def gains(labelled_data):
     """In each other image's IoU, when the worst of its group is given its true mask."""
     before, after = [], []
-    for name in "bus", "cow", "toilet":
-        images, masks = zip(*load_named_groups(labelled_data, "coco")[name][:8])
+    for group in load_named_groups(labelled_data, "coco", ["bus", "cow", "toilet"]).values():
+        images, masks = zip(*group[:8])
         plain = list(map(iou, ct.cosaliency(images, device="cpu").masks(), masks))
         worst = plain.index(min(plain))
         corrected = ct.cosaliency(images, device="cpu", prompts={worst: ct.Prompt(mask=masks[worst])}).masks()
@@ -71,7 +71,7 @@ def test_a_correction_harms_no_other_mask(gains):
 
 
 def test_a_part_that_stands_still_between_photos_is_kept(labelled_data):
-    images, masks = zip(*load_named_groups(labelled_data, "awkward")["strap"])
+    images, masks = zip(*load_named_groups(labelled_data, "awkward", ["strap"])["strap"])
     assert min(map(iou, ct.cosaliency(images, device="cpu").masks(), masks)) > 0.95
 
 

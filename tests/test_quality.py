@@ -56,7 +56,7 @@ SINK = pytest.param("sink", 0.72, marks=pytest.mark.xfail(reason="only weights f
 
 @pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), SINK, ("book", 0.69)])
 def test_semantic_in_clutter(labelled_data, group, max_f):
-    groups = {group: load_named_groups(labelled_data, "coco")[group]}
+    groups = load_named_groups(labelled_data, "coco", [group])
     assert scoring.max_f(scoring.CrossValidated("semantic", fits=None), groups) >= max_f
 
 

@@ -26,7 +26,7 @@ def test_a_good_mask_stays_good(photos, truths, device):
 
 
 def test_outlines_in_real_photos_are_mended(labelled_data):
-    images, truths = zip(*load_named_groups(labelled_data, "davis")["horsejump-high"][:3])
+    images, truths = zip(*load_named_groups(labelled_data, "davis", ["horsejump-high"])["horsejump-high"][:3])
     plain, refined = (ct.cosaliency(images, "lite", "cpu", refine=refine).masks() for refine in (None, "sam"))
     assert mean(map(iou, refined, truths)) > mean(map(iou, plain, truths))
     assert mean(map(boundary_f, refined, truths)) > mean(map(boundary_f, plain, truths)) + 0.05

@@ -34,7 +34,7 @@ class Flip(NamedTuple):
     companions: list[list[tuple[int, int]]]
 
 
-def load_named_groups(data, name):
+def load_named_groups(data, name, only=None):
     images, masks = Path(data, name, "images"), Path(data, name, "masks")
     return {
         folder.as_posix(): [
@@ -42,6 +42,7 @@ def load_named_groups(data, name):
             for file, mask in zip(files, counterparts(files, masks / folder))
         ]
         for folder, files in image_folders(images)
+        if only is None or folder.as_posix() in only
     }
 
 

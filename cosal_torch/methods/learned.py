@@ -15,7 +15,7 @@ from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
 from cosal_torch.models.cosegmenter import CoSegmenter, Guess, weights_file
-from cosal_torch.models.memory import Memory
+from cosal_torch.models.memory import Memory, has_refusals
 from cosal_torch.models.patches import Encoding
 from cosal_torch.registry import BACKBONES
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
@@ -23,6 +23,7 @@ from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
 _PRESENCE_BAR = 1.5  # in log odds: most training images hold their object, which makes the network lenient
+_BAR_AFTER_REFUSAL = 2.25  # a user who has said "not this" has lookalikes about
 _SIDES = (8, 48)  # the fewest and the most patches along a side; affinity takes memory as its fourth power
 _DINO_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
@@ -71,7 +72,7 @@ class Learned(Method[Encoding, Memory]):
     ) -> tuple[Memory, Findings]:
         with network_precision(exemplars.state.device):
             lesson = self.network.learn(exemplars, groups, support, choice, rounds)
-        return lesson.memory, self._findings(exemplars, lesson.guesses[-1])
+        return lesson.memory, self._findings(exemplars, lesson.guesses[-1], lesson.memory, support)
 
     def find(self, images: Encoding, knowledge: Memory, support: SupportWeights) -> Findings:
         if (depth := images.patches.embedding.shape[2]) != (fitted := knowledge.scenes.mean.shape[1]):
@@ -80,12 +81,13 @@ class Learned(Method[Encoding, Memory]):
             )
         with network_precision(images.state.device):
             guess = self.network.find(images, knowledge, support)
-        return self._findings(images, guess)
+        return self._findings(images, guess, knowledge, support)
 
-    def _findings(self, images: Encoding, guess: Guess) -> Findings:
+    def _findings(self, images: Encoding, guess: Guess, memory: Memory, support: SupportWeights) -> Findings:
         with network_precision(images.state.device):
             logits = self.network.draw(images, guess)
-        flat, presence = logits.flatten(1), (guess.presence - _PRESENCE_BAR).sigmoid()
+        bar = torch.where(has_refusals(memory.scenes), _BAR_AFTER_REFUSAL, _PRESENCE_BAR)[support.group]
+        flat, presence = logits.flatten(1), (guess.presence - bar).sigmoid()
         flat = lift_faint_objects(flat, torch.full_like(flat[:1], 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)
         maps = resize(flat.view_as(logits)[:, None], (self.size, self.size)).sigmoid()
         return Findings(dim_strangers(maps.flatten(1), presence).view_as(maps)[:, 0], presence)

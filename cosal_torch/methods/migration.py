@@ -19,7 +19,14 @@ from cosal_torch.methods.running import Learnt
 from cosal_torch.methods.serialization import to_tensors
 from cosal_torch.methods.support import SupportSet
 from cosal_torch.models.adapters import DETAIL_WIDTH
-from cosal_torch.models.memory import Memory, Prototypes, Scenes, conflicts_with_prompts, ridge_classifier
+from cosal_torch.models.memory import (
+    FIRMNESS_OF_MASK,
+    Memory,
+    Prototypes,
+    Scenes,
+    conflicts_with_prompts,
+    ridge_classifier,
+)
 
 _TESTIMONY = "object__testimony__"
 _NO_COLOUR = 1000.0  # so far from any in Lab that nothing seems to stand still
@@ -73,7 +80,7 @@ def _memory(method: Semantic, stored: Mapping[str, Tensor]) -> Memory:
         directions=stored["object__scenes"],
         parts=parts,
         layouts=torch.full((*parts.shape[:2], method.side**2, 3), _NO_COLOUR),
-        rejections=(1 - beliefs) * prompted[..., None],
+        rejections=FIRMNESS_OF_MASK * (1 - beliefs) * prompted[..., None],
         prompted=prompted,
     )
     prototypes = Prototypes(

@@ -18,6 +18,10 @@ _DINO_WIDTH, _DINO_DETAIL = 384, 4
 _DINO_GAIN = 16.0  # brings a unit feature's entries to the order of one
 _CHANNEL_DROPOUT = 0.15
 _AS_IF_FOREIGN = 0.1  # of training images, so that the rest of the network can do without DINOv2's own directions
+# Training teaches the adapters which classes are usually the object. In use they get less say, for other classes' sake.
+_MOBILE_OBJECTNESS_SAY, _DINO_OBJECTNESS_SAY = 0.8, 0.4
+_BACKBONE_SHARE = 0.2  # of an embedding's variance, in use
+_SCENE_DISCOUNT = 0.5  # of an image's mean feature, which says more of its scene than of any thing in it
 
 
 class Adapted(NamedTuple):
@@ -63,6 +67,13 @@ def _normed_convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module
     return nn.Sequential(nn.Conv2d(inputs, outputs, stride, stride, bias=False), nn.BatchNorm2d(outputs))
 
 
+def _with_backbone(embedding: Tensor, planes: Tensor, side: int) -> Tensor:
+    """Mix in (T, D, h, w) linear projections of the backbone, which keep distinctions that training had no use for."""
+    planes = planes - _SCENE_DISCOUNT * planes.mean((2, 3), keepdim=True)
+    plain = unit(to_tokens(enlarged(planes, side)))
+    return unit((1 - _BACKBONE_SHARE) ** 0.5 * embedding + _BACKBONE_SHARE**0.5 * plain)
+
+
 class MobileAdapter(nn.Module):
     """Fuses MobileNet's levels. Its embedding is trained to correlate as DINOv2's features do."""
 
@@ -83,10 +94,16 @@ class MobileAdapter(nn.Module):
 
     def forward(self, features: BackboneFeatures) -> Adapted:
         by4, by8, by16, by32 = features.levels
-        fused = self.from_by8(by8) + self.from_by16(by16) + enlarged(self.from_by32(by32), by16.shape[2])
+        (dropout, project, activate, narrow), side = self.from_by32, by16.shape[2]
+        projected = project(dropout(by32))
+        fused = self.from_by8(by8) + self.from_by16(by16) + enlarged(narrow(activate(projected)), side)
         tokens = self.blocks(to_tokens(fused))
         detail = self.detail_by4(by4) + enlarged(self.detail_by8(by8), by4.shape[2])
-        return Adapted(unit(self.embedding(tokens)), self.objectness(tokens), detail)
+        embedding, objectness = unit(self.embedding(tokens)), self.objectness(tokens)
+        if self.training:
+            return Adapted(embedding, objectness, detail)
+        embedding = _with_backbone(embedding, projected[:, :_MOBILE_WIDTH], side)
+        return Adapted(embedding, _MOBILE_OBJECTNESS_SAY * objectness, detail)
 
 
 class DinoAdapter(nn.Module):
@@ -107,4 +124,5 @@ class DinoAdapter(nn.Module):
         else:
             probed = embedding.new_zeros(*embedding.shape[:2], self.probes.out_features)
         within_patches = F.pixel_shuffle(to_planes(probed[..., OBJECTNESS_WIDTH:]), DETAIL_SCALE)
-        return Adapted(embedding, probed[..., :OBJECTNESS_WIDTH], self.detail(channels_last(within_patches)))
+        objectness = probed[..., :OBJECTNESS_WIDTH] * (1 if self.training else _DINO_OBJECTNESS_SAY)
+        return Adapted(embedding, objectness, self.detail(channels_last(within_patches)))

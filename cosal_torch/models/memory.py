@@ -15,7 +15,7 @@ from cosal_torch.models.patches import Encoding, Hints
 
 _WHITENING_RIDGE = 0.02
 _COVARIANCE_STRIDE = 3
-_FIRMNESS_OF_MASK = 0.6  # against one for a negative click or a counter-example
+FIRMNESS_OF_MASK = 0.6  # against one for a negative click or a counter-example
 DETAIL_GAIN = 0.1
 """Brings the detail features to the order of an embedding's entries."""
 
@@ -128,8 +128,13 @@ def remember_scenes(images: Encoding, whitening: Whitening, groups: Groups) -> S
 
 def with_lenient_masks(scenes: Scenes, hints: Hints, groups: Groups) -> Scenes:
     """A mask rules out all the rest of its image, which is often like the object, where a user's "no" means it."""
-    firmness = torch.where(groups.padded(hints.is_masked), _FIRMNESS_OF_MASK, 1)
+    firmness = torch.where(groups.padded(hints.is_masked), FIRMNESS_OF_MASK, 1)
     return scenes._replace(rejections=scenes.rejections * firmness[..., None])
+
+
+def has_refusals(scenes: Scenes) -> Tensor:
+    """(G,) bool: whether a negative click or a counter-example has ruled something out."""
+    return scenes.rejections.amax((1, 2)) > (1 + FIRMNESS_OF_MASK) / 2
 
 
 def conflicts_with_prompts(objects: Tensor, discriminants: Tensor, scenes: Scenes) -> Tensor:
