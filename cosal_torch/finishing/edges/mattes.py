@@ -38,13 +38,6 @@ def _tiles_along(length: int, cell_count: int, device: torch.device) -> tuple[Ti
     return tiles, tiles._replace(weights=tiles.weights[:, _MARGIN:-_MARGIN]).coverage(cell_count)
 
 
-def _all_tiles(photos: Tensor) -> Tensor:
-    """(B, 3, rows, columns, side, side)."""
-    below, beside = (_MARGIN + -length % _CORE for length in photos.shape[2:])
-    padded, side = F.pad(photos, (_MARGIN, beside, _MARGIN, below), mode="replicate"), _CORE + 2 * _MARGIN
-    return padded.unfold(2, side, _CORE).unfold(3, side, _CORE)
-
-
 class _Level:
     """(B, 3, H, W) uint8 photos, and the tiles in which their (B, h, w) uint8 alpha has an edge."""
 
@@ -58,7 +51,8 @@ class _Level:
 
         cells = coarse[image[:, None, None], down.cells[row, :, None], across.cells[column, None]] / OPAQUE
         self.rough = (down.weights[row] @ cells @ across.weights[column].mT)[:, None]
-        self.tiles = _all_tiles(photos)[image, :, row, column]
+        pixels = image[:, None, None], down.places[row, :, None], across.places[column, None]
+        self.tiles = photos.transpose(0, 1)[:, *pixels].transpose(0, 1)
 
     def assembled(self, cores: Tensor) -> Tensor:
         """The tiles' (N, C, core, core) alpha or RGBA -> (B, H, W, C), which is clear or opaque everywhere else."""
