@@ -211,12 +211,14 @@ def test_convolutions_follow_the_general_setting_afterwards_as_they_did_before(w
 
 
 @each_method
-@pytest.mark.parametrize("count", [2, 3, 20])
 @pytest.mark.usefixtures("few_iterations")
-def test_the_module_runs_on_fake_cuda_tensors(method, count):
-    """Fake tensors refuse to mix devices, to give up a value, or to take a shape that depends on one."""
+def test_the_module_runs_on_fake_cuda_tensors(method):
+    """Fake tensors refuse to mix devices, to give up a value, or to take a shape that depends on one.
+
+    `test_scale.py` runs groups of other lengths on them.
+    """
     with FakeTensorMode():
-        groups = torch.empty(2, count, 3, 200, 150, dtype=torch.uint8, device="cuda")
+        groups = torch.empty(2, 2, 3, 200, 150, dtype=torch.uint8, device="cuda")
         result = ct.CoSaliency(method)(groups)
         outputs = result.maps, result.presence, result.confidence, result.boxes()
     assert [output.shape[2:] for output in outputs] == [(200, 150), (), (), (4,)]

@@ -10,6 +10,8 @@ import torch
 from torchvision.ops import masks_to_boxes
 
 import cosal_torch as ct
+from cosal_torch.runtime.precision import exact_products
+from cosal_torch.runtime.threads import torch_threads
 from support import WEIGHT_FREE, gap
 
 each_method = pytest.mark.parametrize("method", WEIGHT_FREE)
@@ -40,6 +42,30 @@ def test_survives_copying_casting_and_modes(pairs, device, method):
         assert torch.equal(other(pairs).maps, expected)
     with torch.autocast(device):
         assert torch.equal(model(pairs).maps, expected)
+
+
+def test_cores_that_take_a_chunk_each_give_what_one_does(working):
+    model, groups = ct.CoSaliency("appearance", size=32, exemplars=2), working[torch.arange(40) % 5]
+    for batch in groups[None], groups[:12].unflatten(0, (4, 3)):
+        with torch_threads(1):
+            expected = model(batch).maps
+        with torch_threads(3), torch.inference_mode():
+            assert gap(model(batch).maps, expected) < 1e-5
+            assert ThreadPoolExecutor().submit(torch.get_num_threads).result() == 3
+
+
+def test_compiled_products_are_exact_once_tf32_is_switched_on():
+    graphs, factors = [], torch.rand(4, 4)
+    compiled = torch.compile(
+        exact_products(lambda x: x @ x), fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph
+    )
+    compiled(factors)
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        compiled(factors)
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+    assert ["cosal_exact" in code for code in graphs] == [False, True]
 
 
 @each_method

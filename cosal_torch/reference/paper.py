@@ -11,9 +11,10 @@ from cosal_torch.reference.single_image import single_image_maps, sism
 
 
 def chi_square_affinity(rows: ndarray, columns: ndarray, theta: float) -> ndarray:
-    distance = np.zeros((len(rows), len(columns)))
-    for a, b in zip(rows.T[..., None], columns.T):
-        distance += (a - b) ** 2 / (a + b + 1e-300)
+    distance = (rows == 0) @ columns.T  # where a is zero, as most are, the term is just b
+    for a, b in zip(rows.T, columns.T):
+        filled = a[a > 0, None]
+        distance[a > 0] += (filled - b) ** 2 / (filled + b)
     return np.exp(-theta * distance)
 
 
