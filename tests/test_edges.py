@@ -108,7 +108,6 @@ def test_fur_has_its_alpha(fur):
     assert gap(cutout[3, is_soft] / 255, alpha[is_soft]) < 0.2
 
 
-@pytest.mark.xfail(reason="fine strands keep some of the backdrop's colour, as the card says", strict=True)
 def test_fur_has_no_halo(fur):
     _, is_soft, cutout = fur
     assert (cutout[3] / 255 * (cutout[:3] - torch.tensor(BROWN)[:, None, None]).abs())[:, is_soft].mean() < 10

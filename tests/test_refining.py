@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import cosal_torch as ct
-from benchmarks.quality.labelled import load_named_groups
+from benchmarks.quality.labelled import load_named_groups, prompt_from
 from benchmarks.quality.scoring import boundary_f, mean
 from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.functional import mask_boxes, resize
@@ -27,7 +27,8 @@ def test_a_good_mask_stays_good(photos, truths, device):
 
 def test_outlines_in_real_photos_are_mended(labelled_data):
     images, truths = zip(*load_named_groups(labelled_data, "davis", ["horsejump-high"])["horsejump-high"][:3])
-    plain, refined = (ct.cosaliency(images, "lite", "cpu", refine=refine).masks() for refine in (None, "sam"))
+    horse = ct.fit(images, device="cpu", prompts={0: prompt_from(truths[0], "box")})  # a plant recurs too
+    plain, refined = (horse.find(images, refine=refine).masks() for refine in (None, "sam"))
     assert mean(map(iou, refined, truths)) > mean(map(iou, plain, truths))
     assert mean(map(boundary_f, refined, truths)) > mean(map(boundary_f, plain, truths)) + 0.05
 

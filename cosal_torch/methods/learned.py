@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,23 +15,35 @@ from cosal_torch.methods.gating import dim_strangers, lift_faint_objects
 from cosal_torch.methods.interface import Findings, MapStyle, Method
 from cosal_torch.models.backbones import DINO_PATCH, BackboneFeatures, Dino, Extractor, MobileNet, extracted
 from cosal_torch.models.cosegmenter import CoSegmenter, Guess, weights_file
-from cosal_torch.models.memory import Memory, has_refusals
+from cosal_torch.models.memory import Memory, Scenes, has_refusals
 from cosal_torch.models.patches import Encoding
 from cosal_torch.registry import BACKBONES
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.networks import load_network
 from cosal_torch.runtime.precision import network_precision
 
-_PRESENCE_BAR = 1.5  # in log odds: most training images hold their object, which makes the network lenient
-_BAR_AFTER_REFUSAL = 2.25  # a user who has said "not this" has lookalikes about
 _SIDES = (8, 48)  # the fewest and the most patches along a side; affinity takes memory as its fourth power
 _DINO_COST_ON_CPU = 8  # two images at a time keep their attention in the cache
 _SUREST = 12.0  # in log odds. A map is never quite zero, which would rule a pixel out
 
 
+class PresenceBars(NamedTuple):
+    """In log odds. Most training images hold their object, which makes the network lenient."""
+
+    unprompted: float = 1.5
+    prompted: float = 1.5
+    refused: float = 2.25
+    """A user who has said "not this" has lookalikes about."""
+
+    def of_groups(self, scenes: Scenes) -> Tensor:
+        usual = torch.where(scenes.prompted.amax(1) > 0, self.prompted, self.unprompted)
+        return usual.masked_fill(has_refusals(scenes), self.refused)
+
+
 class Learned(Method[Encoding, Memory]):
     style = MapStyle.SHARP
     knowledge_type = Memory
+    presence_bars: ClassVar[PresenceBars] = PresenceBars()
 
     def __init__(self, backbone_name: str | None, size: int, exemplars: int) -> None:
         super().__init__(size=size, exemplars=exemplars)
@@ -86,7 +98,7 @@ class Learned(Method[Encoding, Memory]):
     def _findings(self, images: Encoding, guess: Guess, memory: Memory, support: SupportWeights) -> Findings:
         with network_precision(images.state.device):
             logits = self.network.draw(images, guess)
-        bar = torch.where(has_refusals(memory.scenes), _BAR_AFTER_REFUSAL, _PRESENCE_BAR)[support.group]
+        bar = self.presence_bars.of_groups(memory.scenes)[support.group]
         flat, presence = logits.flatten(1), (guess.presence - bar).sigmoid()
         flat = lift_faint_objects(flat, torch.full_like(flat[:1], 1 / flat.shape[1])).clamp(-_SUREST, _SUREST)
         maps = resize(flat.view_as(logits)[:, None], (self.size, self.size)).sigmoid()
@@ -97,6 +109,7 @@ class Lite(Learned):
     """`backbone` is MobileNetV4's name on Hugging Face, or a folder that holds it."""
 
     name = "lite"
+    presence_bars = PresenceBars(prompted=1.0)  # or an unusual example would cost the group members
 
     def __init__(
         self, *, backbone: str | os.PathLike[str] = BACKBONES["lite"], size: int = 256, exemplars: int = 16

@@ -66,6 +66,7 @@ def _semantic_in_format_2(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
         "object__scenes": scenes,
         "object__parts": torch.stack([objects, backgrounds], 2),
         "object__trust": torch.ones_like(areas),
+        "roll__prompted": stored["usable"] > 0,  # with so little known, only a classifier keeps other things out
         **{_TESTIMONY + name: tensor for name, tensor in testimony.items()},
     }
 

@@ -22,7 +22,7 @@ _COLOUR_CELL = 8  # pixels between the places where the local colours are worked
 _FAR_WEIGHT = 1e-3  # of the whole input's colours, which stand in where a side is out of reach
 _NOISE = 0.02  # colours that differ by less say little
 _CLEAR_CONTRAST = 0.1
-_LEAST_DOUBT = 0.01  # of a rough mask, however sure it is
+_LEAST_DOUBT = 0.001  # of a rough mask, however sure it is
 _OVERSHOOT = 0.04  # lets a sigmoid reach a true 0 and 1
 
 
@@ -154,7 +154,10 @@ class MattingNetwork(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             pure = resample(resample(cues.object_colour, tint.shape[2:]) + _CLEAR_CONTRAST * tint, images.shape[2:])
         # A clear pixel takes the object's colour nearby, and an opaque one keeps its own, unless `spill` says not.
-        return Matte(logits, images.lerp(pure, (F.pixel_shuffle(spill, 2) - logits.detach()).sigmoid()))
+        replaced = (F.pixel_shuffle(spill, 2) - logits.detach()).sigmoid()
+        if not self.training:  # a faint pixel's colour costs training little, yet shows as a rim
+            replaced = replaced.maximum(1 - logits.sigmoid().square_())
+        return Matte(logits, images.lerp(pure, replaced))
 
 
 class EdgeRefiner(nn.Module):

@@ -18,9 +18,8 @@ from cosal_torch.models.edge_refiner import STRIDE
 from cosal_torch.runtime.chunks import CACHED_ELEMENTS, in_cached_blocks
 from cosal_torch.runtime.precision import in_float32
 
-_STEEPNESS = 3.0  # a real decoder is right more often than the simulated one that is as sure
-_REFINED_BLUR = 0.7  # working pixels
-_MAP_SAY = 0.7  # of its log odds, added to the network's where colour says little
+_REFINED_BLUR = 1.0  # working pixels
+_FIRMNESS, _DOUBT_DROPPED = 2.0, 0.3  # of log odds, and in them: doubt that was kept would show as a smudge
 _SURE = 6.0  # log odds
 _DOUBTED, _HELD = 0.12, 0.6  # the map's mean over a hole: of its own, and of the network's. A true one is near zero
 _WALL = 3  # working pixels of object round a hole that is no gap between strands
@@ -74,9 +73,8 @@ def _redrawn_alpha(masks: Tensor, images: Tensor, maps: Tensor, is_staged: Tenso
     is_deep = erode(masks, _ON_A_BACKDROP.redrawn).where(is_staged, erode(masks, _IN_A_SCENE.redrawn))
     logits = maps.logit(1e-4).where((maps > 0.5) == masks, _SURE * (2.0 * masks - 1))
     logits = logits.clamp(min=_SURE).where(is_deep, logits)
-    say = _MAP_SAY * (is_deep | ~is_staged)
-    shares = outline_logits(images, (_STEEPNESS * logits).sigmoid_()).addcmul_(say, logits).sigmoid_()
-    alpha = to_uint8(shares).clamp_(1, OPAQUE - 1)
+    logits = _FIRMNESS * (outline_logits(images, logits.sigmoid_()) - _DOUBT_DROPPED)
+    alpha = to_uint8(logits.sigmoid_()).clamp_(1, OPAQUE - 1)
     return alpha.masked_fill_(dilate(_false_holes(alpha > OPAQUE // 2, maps, is_deep, is_staged)), OPAQUE)
 
 
@@ -84,18 +82,17 @@ def redraw_outlines(masks: Tensor, images: Tensor, maps: Tensor, are_refined: bo
     """(B, s, s) bool masks, their (B, 3, s, s) uint8 images and (B, S, S) maps -> new masks, and their uint8 alpha.
 
     Where a map is exactly 0 or 1, a frame or a prompt has made it certain, and that stands. No object appears.
-    A refiner's masks are better than the outline network's, so they are only softened for matting.
+    A refiner's masks are better than the maps, and stand in for them.
     """
     is_never, is_certain = (
         resize(flags[:, None].float(), masks.shape[1:])[:, 0] > 0.5 for flags in (maps <= 0, maps >= 1)
     )
-    is_staged = stands_out(images, masks)
     if are_refined:
-        alpha = to_uint8(masks.float().lerp(gaussian_blur(masks.float(), _REFINED_BLUR), 0.5)).clamp_(1, OPAQUE - 1)
-    else:
-        maps, pieces = resize(maps[:, None], masks.shape[1:])[:, 0], Pieces.of(masks)
-        masks = masks | pieces.paint(_holes_held(pieces, maps, _DOUBTED))
-        alpha = _redrawn_alpha(masks, images, maps, is_staged)
+        maps = (_SURE * (2 * gaussian_blur(masks.float(), _REFINED_BLUR) - 1)).sigmoid_()
+    is_staged, pieces = stands_out(images, masks), Pieces.of(masks)
+    maps = resize(maps[:, None], masks.shape[1:])[:, 0]
+    masks = masks | pieces.paint(_holes_held(pieces, maps, _DOUBTED))
+    alpha = _redrawn_alpha(masks, images, maps, is_staged)
     alpha = alpha.masked_fill_(is_never, 0).masked_fill_(is_certain & masks, OPAQUE)
 
     pieces = Pieces.of(redrawn := alpha > OPAQUE // 2)
