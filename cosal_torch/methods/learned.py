@@ -32,8 +32,8 @@ class PresenceBars(NamedTuple):
 
     unprompted: float = 1.5
     prompted: float = 1.5
-    refused: float = 2.25
-    """A user who has said "not this" has lookalikes about."""
+    refused: float = 1.5
+    """After a negative click or a counter-example."""
 
     def of_groups(self, scenes: Scenes) -> Tensor:
         usual = torch.where(scenes.prompted.amax(1) > 0, self.prompted, self.unprompted)
@@ -109,7 +109,8 @@ class Lite(Learned):
     """`backbone` is MobileNetV4's name on Hugging Face, or a folder that holds it."""
 
     name = "lite"
-    presence_bars = PresenceBars(prompted=1.0)  # or an unusual example would cost the group members
+    # An unusual example would cost its group members, and a user who has said "not this" has lookalikes about.
+    presence_bars = PresenceBars(prompted=1.0, refused=2.25)
 
     def __init__(
         self, *, backbone: str | os.PathLike[str] = BACKBONES["lite"], size: int = 256, exemplars: int = 16
