@@ -33,7 +33,7 @@ from benchmarks.speed.scene_files import EXAMPLES, write_tree
 from benchmarks.tables import print_table
 from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
-from cosal_torch.bench.timing import peak_bytes
+from cosal_torch.bench.timing import measure, peak_bytes
 from cosal_torch.cli import main as cosal
 from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.finishing.refining import sam
@@ -338,14 +338,23 @@ def _python(*arguments, cores=None):
     return partial(subprocess.run, command, check=True, capture_output=True, preexec_fn=pin)
 
 
+def _fresh_job(folder, *options, cores=None):
+    """Each call has an empty output folder, or it would find everything up to date."""
+
+    def call():
+        with tempfile.TemporaryDirectory() as output:
+            _python("-m", "cosal_torch", "run", folder, "-o", output, *options, cores=cores)()
+
+    return call
+
+
 def cold_start(trial):
-    job = "run", trial.pair_files((640, 480))[0].parent, "-o", trial.scratch / "cold", "--overwrite"
     calls = {
         "import torch, timm": _python("-c", "import torch, timm"),
         "cosal --help": _python("-m", "cosal_torch", "--help"),
-        "cosal run on two photos": _python("-m", "cosal_torch", *job),
+        "cosal run on two photos": _fresh_job(trial.pair_files((640, 480))[0].parent),
     }
-    taken = trial.race(calls, 5, time.perf_counter)
+    taken = trial.race(calls, 3, time.perf_counter)
     importing = taken.pop("import torch, timm")
     for work, own in taken.items():
         yield ratio_row(work, own, "import torch, timm", importing)
@@ -357,14 +366,11 @@ def two_cores(trial):
     roots = [write_tree(trial.scratch / f"tree-{count}", count, 4, 320) for count in counts]
     for method in "paper", "appearance", "lite":
         calls = {
-            (len(cores), root): _python(
-                *("-m", "cosal_torch", "run", root, "-o", trial.scratch / "out", "--overwrite", "--method", method),
-                cores=cores,
-            )
+            (len(cores), root): _fresh_job(root, "--method", method, cores=cores)
             for cores in ({first}, {first, second})
             for root in roots
         }
-        taken = trial.race(calls, 1, time.perf_counter)
+        taken = {key: measure(call, CPU, repeats=1, warm_ups=0).median * 1e3 for key, call in calls.items()}
         one, two = (
             (taken[cores, roots[1]] - taken[cores, roots[0]]) / (4 * (counts[1] - counts[0])) for cores in (1, 2)
         )
