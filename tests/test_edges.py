@@ -22,7 +22,7 @@ from cosal_torch.io.images import Pixels, read_image
 from cosal_torch.io.originals import Original
 from cosal_torch.models.edge_refiner import EdgeRefiner
 from cosal_torch.runtime.networks import load_network
-from cosal_torch.runtime.trees import rows_of
+from cosal_torch.runtime.trees import moved_to, rows_of
 from support import gap, iou
 from training import edges as training
 
@@ -189,9 +189,10 @@ def test_sizes_that_are_drawn_together_come_out_as_they_do_alone(examples, devic
         resize(photo[None], size)[0] for photo, size in zip(examples[0], [(1, 1), (7, 900), (950, 333), (90, 70)])
     ]
     result = result_of(photos, examples[1][:4], device)
-    stencils = Stencils.of(result.sketches(), ["cutouts"], [None] * 4)
+    stencils = Stencils.of(moved_to(result.sketches(), device), ["cutouts"], [None] * 4)
     stacks = [
-        (rows_of(stencils, slice(row, row + 1)), one.shape[1:], Pixels(one[None])) for row, one in enumerate(photos)
+        (rows_of(stencils, slice(row, row + 1)), one.shape[1:], Pixels(one[None].to(device)))
+        for row, one in enumerate(photos)
     ]
     for together, photo, saliency in zip(draw_each_size(["cutouts"], stacks), photos, examples[1]):
         assert gap(together["cutouts"][0], result_of([photo], [saliency], device).cutouts()[0]) < 0.1
