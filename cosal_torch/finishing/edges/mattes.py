@@ -25,7 +25,7 @@ OPAQUE = 255
 _CORE, _MARGIN = 36, 6  # pixels: a tile is drawn with a margin all round, which is thrown away
 _GREATEST_STEP = 3.5  # from one level to the next
 _FAINT = 24  # levels of alpha; a tile that keeps within this of clear, or of opaque, holds no edge
-_TILES_ON_CPU, _TILES_ON_GPU = 24, 2048  # at a time
+_TILES_ON_CPU, _TILES_ON_GPU = 64, 2048  # at a time
 _GPU_BATCH_STEP = 256  # cuDNN plans anew for every size of batch
 
 
