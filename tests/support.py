@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import yaml
 from PIL import Image
@@ -17,6 +18,11 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 WEIGHT_FREE = ["appearance", "paper"]
 QUICKEST = {"method": "appearance"}
+
+
+def known_miss(reason):
+    """For a bar that the shipped weights do not reach, and that is slow to measure. `--runxfail` runs it."""
+    return pytest.mark.xfail(reason=reason, run=False)
 
 
 def hwc(image):

@@ -65,7 +65,7 @@ def test_a_users_folders_are_timed_as_they_are_and_left_alone(run, tree):
 
 
 def test_each_group_size_and_batch_size_has_a_row_and_the_plot_is_drawn(run, tree, tmp_path):
-    sizes = "--size", 48, "--group-sizes", "2,7", "--batch-sizes", "2,1"
+    sizes = "--size", 48, "--set=size=32", "--group-sizes", "2,7", "--batch-sizes", "2,1"
     found = run(tree, *sizes, "--tables", "module,job", "--plot", tmp_path / "plot.png")
     assert [(row["group_size"], row["batch"]) for row in found["throughput"]] == [(2, 1), (2, 2), (7, 1), (7, 2)]
     assert [(row["group_size"], row["images"]) for row in found["job"]] == [(2, 4), (7, 7)]
@@ -86,7 +86,7 @@ def test_the_job_reads_the_size_that_was_asked_for(tmp_path, size, written):
 
 def test_serial_time_adds_the_calls_that_a_gpu_would_get(run, monkeypatch):
     monkeypatch.setitem(bench._SERIAL_IMAGES, "cpu", 16)
-    (row,) = run("--size", "64x48", "--save", "cutouts", "--export", "coco", "--tables", "serial")["serial"]
+    (row,) = run("--size=64x48", "--set=size=32", "--save=cutouts", "--export=coco", "--tables=serial")["serial"]
     assert row["images"] == 16
     assert 10 < row["calls"] < 60  # for a batch, and not for each of its images
     assert row["serial_ms"] == pytest.approx(row["host_ms"] + 0.01 * row["calls"])
@@ -94,14 +94,14 @@ def test_serial_time_adds_the_calls_that_a_gpu_would_get(run, monkeypatch):
 
 
 def test_one_file_is_enough(run, tree):
-    assert run(tree / "cup/lawn.jpg", "--size", 48)["job"][0]["images"] == 2
+    assert run(tree / "cup/lawn.jpg", "--size", 48, "--set=size=32")["job"][0]["images"] == 2
 
 
 @pytest.mark.parametrize(("kind", "parts"), [("maps", {"writing"}), ("masks", {"decoding", "masks", "writing"})])
 def test_full_size_work_counts_to_its_own_part(run, tree, monkeypatch, kind, parts):
     spent = Counter()
     monkeypatch.setattr(bench_job, "_write_all", lambda *a, real=bench_job._write_all: spent.update(real(*a)) or spent)
-    run(tree / "kitten", "--size", 48, "--save", kind)
+    run(tree / "kitten", "--size", 48, "--set=size=32", "--save", kind)
     assert set(spent) == parts
 
 

@@ -166,7 +166,7 @@ def assert_same_results(first, second):
 def test_finishes_after_a_kill(tree, tmp_path):
     for copy in range(20):
         shutil.copytree(tree / "kitten", tree / f"copy{copy}")
-    job = "run", tree, "--method=appearance", "--device=cpu"  # a GPU could finish before the kill
+    job = "run", tree, "--method=appearance", "--set=size=64", "--device=cpu"  # a GPU could finish before the kill
     with subprocess.Popen([*COMMAND, *job, "-o", tmp_path / "out"]) as process:
         while process.poll() is None and not change_times(tmp_path / "out"):
             time.sleep(0.01)

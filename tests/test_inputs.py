@@ -168,11 +168,11 @@ def test_a_50_megapixel_photo(photos, tmp_path):
 def test_a_flat_image_has_a_zero_map_and_an_empty_mask(photos, method, colour):
     flat = np.full((70, 90, 3), colour, np.uint8)
     for group in [flat, flat], [flat, photos[0]], [flat, *photos[:2]]:
-        result = ct.cosaliency(group, method)
+        result = ct.cosaliency(group, method, size=64)
         assert not result.maps[0].any()
         assert not result.masks()[0].any()
         assert all(one.isfinite().all() for one in [*result.maps, result.presence])
-    assert not ct.reference.cosaliency([flat, photos[0]], method)[0].any()
+    assert not ct.reference.cosaliency([flat, photos[0]], method, size=64)[0].any()
 
 
 @pytest.mark.parametrize("method", SINGLE_IMAGE_METHODS)

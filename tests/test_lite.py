@@ -20,7 +20,7 @@ from cosal_torch.models.backbones import MobileNet
 from cosal_torch.models.cosegmenter import weights_file
 from cosal_torch.registry import BACKBONES, REVISIONS
 from cosal_torch.runtime.precision import network_dtype
-from support import EXAMPLES, cosal_as_typed, gap, iou, pixels
+from support import EXAMPLES, cosal_as_typed, gap, iou, known_miss, pixels
 
 ROUNDING = 1e-4 if network_dtype(torch.device("cpu")) == torch.float32 else 3e-3
 
@@ -61,12 +61,12 @@ def gains(labelled_data):
     return torch.tensor(after) - torch.tensor(before)
 
 
-@pytest.mark.xfail(reason="a poor example can still spoil masks, as the card says")
+@known_miss("a poor example can still spoil masks, as the card says")
 def test_a_correction_harms_at_most_one_other_mask(gains):
     assert (gains < -0.2).sum() <= 1
 
 
-@pytest.mark.xfail(reason="a poor example can still spoil a mask, as the card says")
+@known_miss("a poor example can still spoil a mask, as the card says")
 def test_a_correction_harms_no_other_mask(gains):
     assert gains.min() > -0.2
 

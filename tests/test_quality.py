@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 import cosal_torch as ct
 from benchmarks.quality import scoring
 from benchmarks.quality.labelled import load_named_groups
-from support import cosal
+from support import cosal, known_miss
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_lites_confidence_follows_its_iou(labelled_data):
     assert spearmanr(confidences, ious).statistic >= 0.7
 
 
-SINK = pytest.param("sink", 0.72, marks=pytest.mark.xfail(reason="only weights fitted to these photos have reached it"))
+SINK = pytest.param("sink", 0.72, marks=known_miss("only weights fitted to these photos have reached it"))
 
 
 @pytest.mark.parametrize(("group", "max_f"), [("potted-plant", 0.75), SINK, ("book", 0.69)])

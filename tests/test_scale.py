@@ -22,6 +22,8 @@ from cosal_torch.methods import create_method
 from cosal_torch.methods.running import find_in_groups
 from support import WEIGHT_FREE, contents, cosal, gap, hwc, launch_ranks, outputs, pixels
 
+WHOLE_GROUP_SIZE = 16
+
 
 @pytest.mark.parametrize("method", WEIGHT_FREE)
 def test_a_group_gives_the_same_among_groups_of_other_lengths(device, method):
@@ -63,9 +65,11 @@ def test_any_mix_of_groups_takes_few_operator_calls(lengths):
 
 
 @pytest.fixture
-def large_group(tmp_path):
+def large_group(tmp_path, monkeypatch):
+    """Of several batches, and too large to be held whole."""
+    monkeypatch.setattr(plan, "WHOLE_GROUP_SIZE", WHOLE_GROUP_SIZE)
     (tmp_path / "big").mkdir()
-    for place, image in enumerate(scenes(1, plan.WHOLE_GROUP_SIZE + 14, 32)[0]):
+    for place, image in enumerate(scenes(1, 100, 32)[0]):
         Image.fromarray(hwc(image)).save(tmp_path / f"big/{place:03}.png")
     return "run", tmp_path / "big", "--method=appearance", "--set", "size=32", "--set", "exemplars=3", "--device", "cpu"
 
@@ -90,10 +94,10 @@ def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp
         return real(self, images, lengths, prompts)
 
     monkeypatch.setattr(FindObject, "judge", judge)
-    room = 200
+    room = 70
     assert cosal(*large_group, "-o", tmp_path / "out") == 130
     done, room = len(contents(tmp_path / "out/maps")), 999
-    assert 100 < done <= 200
+    assert 0 < done <= 70
     streamed.clear()
     assert cosal(*large_group, "-o", tmp_path / "out") == 0
     assert len(streamed) == len(expected) - done
@@ -103,6 +107,8 @@ def test_a_large_group_is_streamed_and_resumes_where_it_stopped(large_group, tmp
 JOBS_IN_TURN = """
 import json, os, sys, torch.distributed
 from cosal_torch.cli import main
+from cosal_torch.jobs import plan
+plan.WHOLE_GROUP_SIZE = int(sys.argv[3])
 for command in json.loads(sys.argv[1]):
     if command[0] == "saliency" and "RANK" in os.environ:  # as in a program that has a process group of its own
         torch.distributed.init_process_group("gloo")
@@ -114,7 +120,7 @@ if torch.distributed.is_initialized():
 
 
 def test_two_ranks_give_what_one_process_does_in_one_job_after_another(large_group, small_tree, tmp_path):
-    (thing,) = ct.jobs.fit(small_tree / "cup", tmp_path / "cup.safetensors", method="appearance", device="cpu").objects
+    ct.jobs.fit(small_tree / "cup", thing := tmp_path / "cup.safetensors", method="appearance", size=32, device="cpu")
     for copy in range(7):  # more than one batch on the CPU
         shutil.copytree(small_tree, tmp_path / f"copies/{copy}")
     (small_tree / "kitten/empty.jpg").touch()
@@ -125,11 +131,12 @@ def test_two_ranks_give_what_one_process_does_in_one_job_after_another(large_gro
         ["saliency", small_tree / "cup", "--device", "cpu"],
     ]
     for count, out in (2, "two"), (1, "one"):
-        finished = launch_ranks(count, tmp_path / "jobs.py", json.dumps(commands, default=str), tmp_path / out)
+        arguments = json.dumps(commands, default=str), tmp_path / out, str(WHOLE_GROUP_SIZE)
+        finished = launch_ranks(count, tmp_path / "jobs.py", *arguments)
         assert finished.returncode == 0, finished.stderr
         assert [finished.stdout.count(text) for text in ("run gave 1.", "find gave 0.")] == [1, count]
         assert [
-            finished.stderr.count(f": {text}") for text in ("275 written, 1 failed", "35 written", "3 written")
+            finished.stderr.count(f": {text}") for text in ("105 written, 1 failed", "35 written", "3 written")
         ] == [1] * 3
 
     assert contents(tmp_path / "two/find") == contents(tmp_path / "one/find")

@@ -1,7 +1,6 @@
 """Pixel formats and colour spaces. Every stage takes images as uint8, or as floats in [0, 1]."""
 
 import torch
-from kornia.color import rgb_to_ycbcr
 from torch import Tensor
 
 from cosal_torch.runtime.constants import constant, vector
@@ -55,4 +54,6 @@ def lab_to_uint8(lab: Tensor, lightness_gain: float = 1.0) -> Tensor:
 
 def colour_vectors(images: Tensor, lab: Tensor) -> Tensor:
     """Li and Ngan's 9-D colour: (B, 9, H, W) uint8 RGB, Lab and YCbCr, each spread over 0..255."""
+    from kornia.color import rgb_to_ycbcr  # here, or every worker of a job would import all of kornia
+
     return torch.cat([to_uint8(images), lab_to_uint8(lab, 2.55), to_uint8(rgb_to_ycbcr(to_float(images)))], 1)
