@@ -10,35 +10,34 @@ from torch import Tensor
 
 from cosal_kernels.launch import launch
 
-_BLOCK = 64
+_BLOCK, _SLICE = 64, 16
 
 
 @triton.jit
-def _add_distances(
-    distances: tl.tensor,
-    vectors: tl.tensor,
-    words: tl.tensor,
-    element: tl.tensor,
-    count: int,
-    length: int,
-    WORDS: tl.constexpr,
+def _add_closeness(
+    closeness: tl.tensor, vectors: tl.tensor, words: tl.tensor, element: tl.tensor, WORDS: tl.constexpr
 ) -> tl.tensor:
-    """Add one slice's part of each squared distance, less the vector's own norm, which is the same for every word."""
-    word = tl.arange(0, WORDS)[None, :]
-    values = tl.load(words + word * length + element[:, None], (word < count) & (element[:, None] < length), 0)
-    norms = tl.sum(values.to(tl.float32) * values.to(tl.float32), 0)
-    return tl.dot(vectors.to(tl.float16) * -2, values.to(tl.float16), distances + norms[None, :])
+    """Add one slice's part of each vector's product with each word."""
+    return tl.dot(vectors.to(tl.float16), tl.load(words + element[:, None] * WORDS + tl.arange(0, WORDS)), closeness)
 
 
 @triton.jit
-def _nearest(distances: tl.tensor, count: int, WORDS: tl.constexpr) -> tl.tensor:
-    return tl.argmin(tl.where(tl.arange(0, WORDS)[None, :] < count, distances, float("inf")), 1)
+def _starting_closeness(norms: tl.tensor, BLOCK: tl.constexpr, WORDS: tl.constexpr) -> tl.tensor:
+    """With the products, it is minus half the squared distance, but for a term that is the same for every word."""
+    return tl.broadcast_to(tl.load(norms + tl.arange(0, WORDS))[None, :] * -0.5, (BLOCK, WORDS))
+
+
+@triton.jit
+def _nearest(closeness: tl.tensor, WORDS: tl.constexpr) -> tl.tensor:
+    """Two plain reductions take fewer instructions than `argmax`."""
+    return tl.min(tl.where(closeness == tl.max(closeness, 1)[:, None], tl.arange(0, WORDS)[None, :], WORDS), 1)
 
 
 @triton.jit(do_not_specialize=["sample_count", "count"])
 def _sum_by_nearest(
     samples: tl.tensor,
     centres: tl.tensor,
+    norms: tl.tensor,
     sums: tl.tensor,
     sample_count: int,
     count: int,
@@ -52,15 +51,15 @@ def _sum_by_nearest(
     sample = tl.program_id(0) % tl.cdiv(sample_count, BLOCK) * BLOCK + tl.arange(0, BLOCK)
     exists = sample < sample_count
     samples += problem * sample_count * LENGTH + sample[:, None] * LENGTH
-    centres += problem * count * LENGTH
+    centres += problem * tl.cdiv(LENGTH, SLICE) * SLICE * WORDS
 
-    distances = tl.zeros((BLOCK, WORDS), tl.float32)
+    closeness = _starting_closeness(norms + problem * WORDS, BLOCK, WORDS)
     for start in range(0, LENGTH, SLICE):
         element = start + tl.arange(0, SLICE)
         vectors = tl.load(samples + element[None, :], exists[:, None] & (element[None, :] < LENGTH), 0)
-        distances = _add_distances(distances, vectors, centres, element, count, LENGTH, WORDS)
+        closeness = _add_closeness(closeness, vectors, centres, element, WORDS)
 
-    rows = sums + (problem * count + _nearest(distances, count, WORDS)) * (LENGTH + 1)
+    rows = sums + (problem * count + _nearest(closeness, WORDS)) * (LENGTH + 1)
     for start in range(0, LENGTH, SLICE):
         column = start + tl.arange(0, SLICE)[None, :]
         inside = exists[:, None] & (column < LENGTH)
@@ -81,6 +80,7 @@ def _move_centres(centres: tl.tensor, sums: tl.tensor, size: int, length: int, B
 def _count_words(
     images: tl.tensor,
     words: tl.tensor,
+    norms: tl.tensor,
     labels: tl.tensor,
     counts: tl.tensor,
     height: int,
@@ -98,26 +98,37 @@ def _count_words(
     image = (tl.program_id(0) // tl.cdiv(pixels, BLOCK)).to(tl.int64)
     pixel = tl.program_id(0) % tl.cdiv(pixels, BLOCK) * BLOCK + tl.arange(0, BLOCK)
     images += image * (LENGTH // (SIDE * SIDE)) * pixels
-    words += image * count * LENGTH
+    words += image * tl.cdiv(LENGTH, SLICE) * SLICE * WORDS
 
-    distances = tl.zeros((BLOCK, WORDS), tl.float32)
+    closeness = _starting_closeness(norms + image * WORDS, BLOCK, WORDS)
     for start in range(0, LENGTH, SLICE):
         element = start + tl.arange(0, SLICE)
         channel, down, across = element // (SIDE * SIDE), element // SIDE % SIDE - SIDE // 2, element % SIDE - SIDE // 2
         y = tl.minimum(tl.maximum((pixel // width)[:, None] + down[None, :], 0), height - 1)
         x = tl.minimum(tl.maximum((pixel % width)[:, None] + across[None, :], 0), width - 1)
         patches = tl.load(images + channel[None, :] * pixels + y * width + x, element[None, :] < LENGTH, 0)
-        distances = _add_distances(distances, patches, words, element, count, LENGTH, WORDS)
+        closeness = _add_closeness(closeness, patches, words, element, WORDS)
 
     region = tl.load(labels + image * pixels + pixel, pixel < pixels, 0)
-    slot = (image * regions + region) * count + _nearest(distances, count, WORDS)
+    slot = (image * regions + region) * count + _nearest(closeness, WORDS)
     tl.atomic_add(counts + slot, 1, pixel < pixels, sem="relaxed")
 
 
 def _tiling(count: int, length: int) -> dict[str, int]:
     """Tile sizes for a codebook. `tl.dot` needs powers of two from 16."""
     words = max(16, triton.next_power_of_2(count))
-    return {"LENGTH": length, "WORDS": words, "SLICE": 16, "BLOCK": _BLOCK, "num_warps": 8, "num_stages": 1}
+    return {"LENGTH": length, "WORDS": words, "SLICE": _SLICE, "BLOCK": _BLOCK, "num_warps": 4, "num_stages": 1}
+
+
+def _as_tiles(words: Tensor) -> tuple[Tensor, Tensor]:
+    """(B, K, D) uint8 -> (B, D, K) halves and (B, K) squared norms, padded with words that are never nearest."""
+    batch, count, length = words.shape
+    slots = _tiling(count, length)["WORDS"]
+    halves = words.new_zeros((batch, triton.cdiv(length, _SLICE) * _SLICE, slots), dtype=torch.float16)
+    halves[:, :length, :count] = words.mT
+    norms = halves.float().square_().sum(1)
+    norms[:, count:] = torch.inf
+    return halves, norms
 
 
 def lloyd(samples: Tensor, starts: Tensor, iterations: int) -> Tensor:
@@ -126,7 +137,7 @@ def lloyd(samples: Tensor, starts: Tensor, iterations: int) -> Tensor:
     programs, tiling = batch * triton.cdiv(samples.shape[1], _BLOCK), _tiling(count, length)
     for _ in range(iterations):
         sums = starts.new_zeros((batch, count, length + 1), dtype=torch.int32)
-        launch(_sum_by_nearest, programs, samples, centres, sums, samples.shape[1], count, **tiling)
+        launch(_sum_by_nearest, programs, samples, *_as_tiles(centres), sums, samples.shape[1], count, **tiling)
         launch(_move_centres, triton.cdiv(centres.numel(), 512), centres, sums, centres.numel(), length, BLOCK=512)
     return centres
 
@@ -135,7 +146,7 @@ def count_words(images: Tensor, words: Tensor, labels: Tensor, regions: int, sid
     batch, _, height, width = images.shape
     count, length = words.shape[1:]
     counts = images.new_zeros((batch, regions, count), dtype=torch.int32)
-    tensors = images.contiguous(), words.contiguous(), labels.contiguous(), counts
+    tensors = images.contiguous(), *_as_tiles(words), labels.contiguous(), counts
     programs = batch * triton.cdiv(height * width, _BLOCK)
     launch(_count_words, programs, *tensors, height, width, regions, count, SIDE=side, **_tiling(count, length))
     return counts
