@@ -13,11 +13,10 @@ import cosal_torch as ct
 from benchmarks.tables import print_table
 from cosal_torch.bench.timing import measure
 from cosal_torch.io.images import read_image
-from cosal_torch.outputs.writing import save_picture
 
 CPU = torch.device("cpu")
 SOFT = (0.05, 0.95)  # of true alpha
-SMALL, LARGE = (640, 480), (4000, 3000)
+SMALL = (640, 480)
 TIMED_GROUPS = ("backpack", "can", "dog", "shiny_sneaker")
 
 
@@ -58,20 +57,9 @@ def _small_costs(paths, method):
     return {f"640x480_{name}": _milliseconds(function, 3) / len(images) for name, function in work.items()}
 
 
-def _large_costs(paths, method):
-    """The cut-out's time includes decoding, finding the object and writing."""
-    photo, thing = _as_jpeg(paths[0], LARGE), ct.fit(paths, method=method, device=CPU)
-    cutout = thing.find([photo]).cutouts()[0]
-    work = {
-        "decoding_and_png": lambda: (read_image(photo), save_picture(io.BytesIO(), cutout, "png", None)),
-        "cutout": lambda: save_picture(io.BytesIO(), thing.find([photo]).cutouts()[0], "png", None),
-    }
-    return {f"12_MP_{name}": _milliseconds(function, 2) for name, function in work.items()}
-
-
 def costs(data, method):
     groups = [sorted((data / "dreambooth/images" / name).iterdir())[:4] for name in TIMED_GROUPS]
-    rows = [_small_costs(paths, method) | _large_costs(paths, method) for paths in groups]
+    rows = [_small_costs(paths, method) for paths in groups]
     return [{"work": name, "ms_an_image": statistics.mean(row[name] for row in rows)} for name in rows[0]]
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import redirect_stderr
 from functools import partial
 from io import StringIO
@@ -33,13 +33,14 @@ from benchmarks.speed.scene_files import EXAMPLES, write_tree
 from benchmarks.tables import print_table
 from cosal_torch import functional, metrics
 from cosal_torch.bench.scenes import scenes
-from cosal_torch.bench.timing import measure, peak_bytes
+from cosal_torch.bench.timing import peak_bytes
 from cosal_torch.cli import main as cosal
 from cosal_torch.finishing.refiners import load_refiner
 from cosal_torch.finishing.refining import sam
 from cosal_torch.io.folders import image_folders
 from cosal_torch.io.images import read_image
 from cosal_torch.io.originals import read_shrunk
+from cosal_torch.runtime.threads import torch_threads
 
 CPU = torch.device("cpu")
 WEIGHT_FREE = ("paper", "appearance")
@@ -135,6 +136,28 @@ def large_photos(trial):
     decoding = taken.pop("decoding")
     for work, own in taken.items():
         yield ratio_row(work, own, "decoding it to arrays", decoding)
+
+
+def large_cutouts(trial):
+    """From a photo's file to its cut-out's, by a fitted object. Pillow writes the same pixels, compressed alike."""
+
+    def cut_out(thing, photo):
+        with tempfile.TemporaryDirectory() as output:
+            thing.find([photo]).save(output, ["cutouts"])
+
+    def decode_and_write(photo, cutout):
+        Image.open(photo).load()
+        cutout.save(trial.scratch / "cutout.png", compress_level=1, compress_type=zlib.Z_RLE)
+
+    groups, taken = trial.groups[::4], Counter()
+    for group in groups:
+        thing, photo = ct.fit(group, device="cpu"), trial.scratch / "photo.jpg"
+        Image.open(group[0]).convert("RGB").resize(TWELVE_MEGAPIXELS).save(photo, quality=92)
+        cutout = Image.fromarray(arrays(thing.find([photo]).cutouts()[0][None])[0])
+        calls = {"ours": partial(cut_out, thing, photo), "bare": partial(decode_and_write, photo, cutout)}
+        taken.update(trial.race(calls, 3))
+    ours, bare = (taken[name] / len(groups) for name in ("ours", "bare"))
+    yield ratio_row("a 12 MP cut-out", ours, "decoding it and writing its PNG", bare)
 
 
 def host_work(trial):
@@ -331,19 +354,17 @@ def folder_memory(trial):
             yield {"cosal run, images": count, "seconds": time.perf_counter() - started, "peak_resident_MiB": peak}
 
 
-def _python(*arguments, cores=None):
-    """A call that runs a fresh interpreter, on only those cores if any are named (Linux only)."""
-    pin = cores and partial(os.sched_setaffinity, 0, cores)
-    command = [sys.executable, *map(str, arguments)]
-    return partial(subprocess.run, command, check=True, capture_output=True, preexec_fn=pin)
+def _python(*arguments):
+    """A call that runs a fresh interpreter."""
+    return partial(subprocess.run, [sys.executable, *map(str, arguments)], check=True, capture_output=True)
 
 
-def _fresh_job(folder, *options, cores=None):
+def _fresh_job(folder):
     """Each call has an empty output folder, or it would find everything up to date."""
 
     def call():
         with tempfile.TemporaryDirectory() as output:
-            _python("-m", "cosal_torch", "run", folder, "-o", output, *options, cores=cores)()
+            _python("-m", "cosal_torch", "run", folder, "-o", output)()
 
     return call
 
@@ -361,24 +382,22 @@ def cold_start(trial):
 
 
 def two_cores(trial):
-    """The rate of a job, less its start: the time that a longer job takes more than a short one."""
-    counts, (first, second, *_) = (2, 82), sorted(os.sched_getaffinity(0))
-    roots = [write_tree(trial.scratch / f"tree-{count}", count, 4, 320) for count in counts]
+    """A job spends as many cores as torch has threads, on all its work."""
+    groups, length = 16, 4
+    root = write_tree(trial.scratch / "tree", groups, length, 320)
+
+    def job(method, cores):
+        with torch_threads(cores):
+            trial.shell("run", root, "--method", method)
+
     for method in "paper", "appearance", "lite":
-        calls = {
-            (len(cores), root): _fresh_job(root, "--method", method, cores=cores)
-            for cores in ({first}, {first, second})
-            for root in roots
-        }
-        taken = {key: measure(call, CPU, repeats=1, warm_ups=0).median * 1e3 for key, call in calls.items()}
-        one, two = (
-            (taken[cores, roots[1]] - taken[cores, roots[0]]) / (4 * (counts[1] - counts[0])) for cores in (1, 2)
-        )
+        taken = trial.race({cores: partial(job, method, cores) for cores in (1, 2)}, 5, time.perf_counter)
+        one, two = (whole / (groups * length) for whole in taken.values())
         yield {"job": method, "one_core_ms_per_image": one, "two_cores_ms": two, "speedup": one / two}
 
 
 def main():
-    ratios = masks, large_photos, host_work, methods, semantic, refining
+    ratios = masks, large_photos, large_cutouts, host_work, methods, semantic, refining
     tables = against_libraries, *ratios, stages, group_sizes, features, folder_memory, cold_start, two_cores
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)

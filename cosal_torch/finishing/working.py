@@ -21,6 +21,7 @@ from cosal_torch.methods import METHODS
 from cosal_torch.methods.interface import MapStyle
 from cosal_torch.runtime.chunks import in_chunks, pixel_cost
 from cosal_torch.runtime.precision import in_float32
+from cosal_torch.runtime.side_by_side import in_shares
 from cosal_torch.runtime.threads import map_in_threads, own_cores
 
 _MASK_SAY, _NEARLY_SURE = 0.7, 0.9
@@ -58,7 +59,7 @@ class Working:
             is_shown = maps.amax((1, 2), keepdim=True) > (0 if style is MapStyle.GREY else 0.5)
             return [make_masks(images, maps, style) & is_shown]
 
-        (masks,) = in_chunks(make, self._flat(), device, cost)
+        (masks,) = in_shares(make, self._flat(), device, cost)
         return masks.view(self.maps.shape)
 
     @in_float32
@@ -92,7 +93,7 @@ class Working:
         if not self.follows_edges or not len(shapes.masks):
             return shapes
         inputs, cost = (shapes.masks, shapes.guides, self._flat()[1]), pixel_cost(*shapes.masks.shape[1:])
-        masks, alpha = in_chunks(partial(redraw_outlines, are_refined=self.refiner is not None), inputs, device, cost)
+        masks, alpha = in_shares(partial(redraw_outlines, are_refined=self.refiner is not None), inputs, device, cost)
         return shapes._replace(masks=masks, alpha=alpha)
 
     @in_float32

@@ -62,7 +62,8 @@ def _run_in_chunks(method: Method, work: Callable[[slice], None], lengths: Seque
     """Call `work` on runs of items that hold `lengths` images."""
     costs = [length * method.cost for length in lengths]
     if method.has_small_operators and (cores := cores_to_share(device)) > 1:
-        budget = min(chunk_budget(device), -(-sum(costs) // cores))
+        # A thread's heap is given back to the system when it outgrows 64 MB, so their chunks are smaller.
+        budget = min(chunk_budget(device) // 2, -(-sum(costs) // cores))
         side_by_side([partial(work, span) for span in spans(costs, budget)], device)
     else:
         for _ in each_chunk(work, costs, device):

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
+from torch import Tensor
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from cosal_torch.runtime.chunks import in_chunks
 from cosal_torch.runtime.threads import torch_threads, use_cores
 
 
@@ -31,3 +34,12 @@ def side_by_side[Outcome](calls: Sequence[Callable[[], Outcome]], device: torch.
 
     with torch_threads(cores), ThreadPoolExecutor(threads, "cosal", use_cores, (cores // threads,)) as pool:
         return list(pool.map(run, calls))
+
+
+def in_shares(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], device: torch.device, cost: int
+) -> list[Tensor]:
+    """`in_chunks`, with a share of the inputs for each core."""
+    shares = zip(*(tensor.chunk(cores_to_share(device)) for tensor in inputs))
+    outputs = side_by_side([partial(in_chunks, function, share, device, cost) for share in shares], device)
+    return outputs[0] if len(outputs) == 1 else [torch.cat(parts) for parts in zip(*outputs)]

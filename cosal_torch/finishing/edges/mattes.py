@@ -5,7 +5,7 @@ Until the last level, exactly clear and exactly opaque are certain: the network 
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,7 @@ from cosal_torch.functional.masks.outlines import without_specks
 from cosal_torch.io.images import Size
 from cosal_torch.ops.tiles import TileAxis
 from cosal_torch.runtime.precision import in_float32
+from cosal_torch.runtime.side_by_side import side_by_side
 
 OPAQUE = 255
 
@@ -85,7 +86,8 @@ def _draw_levels(levels: Sequence[_Level], with_colours: bool, slack: int) -> li
     """The tiles of all sizes of photo share the network's batches."""
     tiles, rough = torch.cat([level.tiles for level in levels]), torch.cat([level.rough for level in levels])
     if len(tiles):
-        cores = torch.cat([_matted(*batch, with_colours, slack) for batch in zip(_batches(tiles), _batches(rough))])
+        calls = [partial(_matted, *batch, with_colours, slack) for batch in zip(_batches(tiles), _batches(rough))]
+        cores = torch.cat(side_by_side(calls, tiles.device))
     else:
         cores = tiles.new_empty(0, _channels(with_colours), _CORE, _CORE)
     each = cores[: len(tiles)].split([len(level.tiles) for level in levels])

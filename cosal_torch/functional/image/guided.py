@@ -1,5 +1,6 @@
 """The colour guided filter (He, Sun and Tang, PAMI 2013), which also carries a map to another resolution."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -8,7 +9,11 @@ from torch import Tensor
 from cosal_torch.functional.image.colour import to_float
 from cosal_torch.functional.image.filters import gaussian_blur, resize
 from cosal_torch.functional.linalg import solve_symmetric
-from cosal_torch.runtime.chunks import in_cached_blocks
+from cosal_torch.ops.tiles import TileAxis
+from cosal_torch.runtime.chunks import cached_count, in_cached_blocks
+from cosal_torch.runtime.precision import exact_products
+
+_MOST_ROWS = 48  # of a strip. Its product is mostly of zeros, the more so the taller it is
 
 
 def _local_moments(maps: Tensor, images: Tensor, sigma: float) -> Tensor:
@@ -40,12 +45,30 @@ def guided_filter(
     return apply_colour_rules(colour_rules(maps, images, sigma, ridge), images if originals is None else originals)
 
 
+def _judged(rules: Iterator[Tensor], images: Tensor) -> Tensor:
+    """By the (B, H, W) constant and then each slope, which come one at a time: photos are large."""
+    result = next(rules)
+    for slope, channel in zip(rules, images.unbind(1)):
+        result.addcmul_(slope, channel.float(), value=1 / 255 if channel.dtype == torch.uint8 else 1)
+    return result.clamp_(0, 1)
+
+
+@exact_products
+def _judged_in_strips(rules: Tensor, images: Tensor, rows: int) -> Tensor:
+    """A CPU enlarges several times faster by small products, and a strip's planes stay in its cache."""
+    height, width = images.shape[2:]
+    places = torch.arange(height + -height % rows, device=rules.device).view(-1, rows)
+    down = TileAxis.of(places, height, rules.shape[2])
+    widened, result = resize(rules, (rules.shape[2], width)), rules.new_empty(images[:, 0].shape)
+    for cells, weights, strip, out in zip(down.cells, down.weights, images.split(rows, 2), result.split(rows, 1)):
+        out.copy_(_judged(iter((weights[: out.shape[1]] @ widened.index_select(2, cells)).unbind(1)), strip))
+    return result
+
+
 def apply_colour_rules(rules: Tensor, images: Tensor) -> Tensor:
     """`colour_rules` and (B, 3, H, W) images of any size -> (B, H, W) in [0, 1]."""
-    *slopes, offset = rules.split(1, 1)
-    size = (images.shape[2], images.shape[3])
-    result = resize(offset, size)
-    result = result.clone() if result is offset else result
-    for slope, channel in zip(slopes, images.split(1, 1)):  # a channel at a time: photos are large
-        result.addcmul_(resize(slope, size), to_float(channel))
-    return result[:, 0].clamp_(0, 1)
+    rules, (count, _, height, width) = rules.roll(1, 1), images.shape
+    rows = cached_count(height, count * rules.shape[1] * width, images.device)
+    if rows < height and rules.shape[2] < height:
+        return _judged_in_strips(rules, images, min(rows, _MOST_ROWS))
+    return _judged((resize(plane, (height, width))[:, 0] for plane in rules.split(1, 1)), images)
