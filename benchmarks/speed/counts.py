@@ -26,6 +26,8 @@ from cosal_torch.bench.kernels import KernelCall, kernel_calls
 from cosal_torch.bench.timing import MemoryTracker
 
 SIDE, CHUNK_PAIRS, BATCH_PAIRS = 200, 128, 256
+COUNTED = {"lite": [False], "appearance": [False, True], "paper": [False, True]}
+"""Whether of its masks. The work of `lite`'s follows their outlines, which fake tensors lack."""
 STAGES = {
     "resize_images": "shrink",
     "_survey": "views",
@@ -47,6 +49,13 @@ STAGES = {
     "graph_cut": "cuts",
     "clean_masks": "cleaning",
     "make_masks": "colour models and edge weights",
+    "features": "backbone",
+    "encode": "adapter and salience",
+    "correlate": "correlation",
+    "_candidates": "candidates",
+    "_guess": "mask decoder",
+    "draw": "detail decoder",
+    "enlarge_along_edges": "enlarge",
     "enlarge_smoothly": "enlarge",
     "enlarge_masks": "enlarge",
 }
@@ -186,7 +195,11 @@ class StageCounter(MemoryTracker):
 
 def count(method, of_masks, pairs, kernel_costs):
     model = ct.CoSaliency(method)
-    with FakeTensorMode():
+    # Autocast would turn itself off where there is no GPU.
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True),
+        mock.patch("torch.cuda.amp.common.amp_definitely_not_available", bool),
+    ):
         groups = torch.empty(pairs, 2, 3, SIDE, SIDE, dtype=torch.uint8, device="cuda")
         work = model(groups).masks if of_masks else lambda: model(groups)
         with StageCounter(kernel_costs) as counter:
@@ -209,12 +222,12 @@ def rows(method, of_masks, kernel_costs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=["appearance", "paper"], default=["appearance", "paper"])
+    parser.add_argument("--methods", nargs="+", choices=COUNTED, default=COUNTED)
     methods = parser.parse_args().methods
     os.environ["TRITON_INTERPRET"] = "1"
     kernel_costs = KernelCosts()
     for method in methods:
-        for of_masks in False, True:
+        for of_masks in COUNTED[method]:
             print_table(rows(method, of_masks, kernel_costs))
 
 
