@@ -1,12 +1,13 @@
 """Batches of working maps and masks, at the size of their originals."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cosal_torch.finishing.edges.mattes import draw_mattes
-from cosal_torch.functional.image.colour import to_uint8
+from cosal_torch.functional.image.colour import to_float, to_uint8
 from cosal_torch.functional.image.filters import resize
-from cosal_torch.functional.image.guided import guided_filter
+from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
 from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
 from cosal_torch.io.images import Size
 from cosal_torch.runtime.chunks import in_cached_blocks, in_chunks, pixel_cost
@@ -14,6 +15,7 @@ from cosal_torch.runtime.precision import in_float32
 
 _LIGHT_WORK = 8  # a pixel of an original takes about this many times less memory than a working pixel
 _BLACK_AT, _WHITE_AT = 0.06, 0.85  # a sharp working map leaves room for doubt, which would show as grey
+_RULE_REACH = 1.0  # pixels at half the working size
 
 
 def _cost(working: Tensor, originals: Tensor) -> int:
@@ -43,13 +45,21 @@ def without_haze(maps: Tensor) -> Tensor:
     return 0.5 + torch.where(offsets > 0, offsets / (2 * _WHITE_AT - 1), offsets / (1 - 2 * _BLACK_AT))
 
 
+def map_rules(maps: Tensor, images: Tensor) -> Tensor:
+    """`colour_rules` for sharp maps. Their decoder draws at about half the working size, so the fit is made there."""
+    return colour_rules(F.avg_pool2d(maps, 2), F.avg_pool2d(to_float(images), 2), _RULE_REACH)
+
+
 @in_float32
 def enlarge_along_edges(maps: Tensor, images: Tensor, originals: Tensor) -> Tensor:
     """(B, S, S) maps of (B, 3, S, S) images -> (B, H, W), with the edges of the (B, 3, H, W) originals."""
     if originals.shape[2:] == maps.shape[1:] or not len(maps):
         return enlarge_smoothly(maps, (originals.shape[2], originals.shape[3]))
-    inputs = maps, images, originals
-    return in_chunks(lambda *chunk: [guided_filter(*chunk)], inputs, maps.device, _cost(maps, originals))[0]
+
+    def draw(maps: Tensor, images: Tensor, originals: Tensor) -> list[Tensor]:
+        return [apply_colour_rules(map_rules(maps, images), originals)]
+
+    return in_chunks(draw, (maps, images, originals), maps.device, _cost(maps, originals))[0]
 
 
 @in_float32

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from cosal_torch.finishing.classes import ClassMaps
 from cosal_torch.finishing.edges.mattes import draw_mattes, masks_of
-from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels, without_haze
+from cosal_torch.finishing.enlarging import enlarge_smoothly, enlarge_to_levels, map_rules, without_haze
 from cosal_torch.functional.image.colour import to_uint8
-from cosal_torch.functional.image.guided import apply_colour_rules, colour_rules
+from cosal_torch.functional.image.guided import apply_colour_rules
 from cosal_torch.functional.masks.matting import cut_out
 from cosal_torch.functional.masks.morphology import dilate
 from cosal_torch.functional.masks.outlines import draw_outlines, outline_rules
@@ -73,9 +73,9 @@ class Stencils(NamedTuple):
             return in_chunks(lambda *chunk: [rules(*chunk)], inputs, planes.device, cost)[0]
 
         maps = without_haze(sketches.maps) if sketches.follows_edges else sketches.maps
-        map_rules = mask_rules = alpha = None
+        for_maps = mask_rules = alpha = None
         if sketches.follows_edges and profiles and any(LAYERS[name].shows_map for name in layers):
-            map_rules = fitted(colour_rules, maps, sketches.images)
+            for_maps = fitted(map_rules, maps, sketches.images)
         if sketches.shapes and any(not LAYERS[name].shows_map for name in layers):
             shapes = sketches.shapes
             if not profiles:
@@ -84,7 +84,7 @@ class Stencils(NamedTuple):
                 mask_rules = fitted(outline_rules, shapes.masks, shapes.guides)
             else:
                 alpha = shapes.alpha
-        return Stencils(maps, map_rules, mask_rules, alpha)
+        return Stencils(maps, for_maps, mask_rules, alpha)
 
 
 class _Canvas:
