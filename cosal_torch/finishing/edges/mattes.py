@@ -32,11 +32,19 @@ _GPU_BATCH_STEP = 256  # cuDNN plans anew for every size of batch
 
 @lru_cache(maxsize=256)
 def _tiles_along(length: int, cell_count: int, device: torch.device) -> tuple[TileAxis, Tensor]:
-    """The tiles, which repeat the border's pixels beyond it, and the coverage of their cores."""
+    """The tiles, which repeat the border's pixels beyond it, and the (tiles, reach) cells that their cores draw on."""
     starts = torch.arange(0, length, _CORE, device=device)[:, None]
     places = (starts + torch.arange(-_MARGIN, _CORE + _MARGIN, device=device)).clamp_(0, length - 1)
     tiles = TileAxis.of(places, length, cell_count)
-    return tiles, tiles._replace(weights=tiles.weights[:, _MARGIN:-_MARGIN]).coverage(cell_count)
+    shares = tiles.weights[:, _MARGIN:-_MARGIN].sum(1)
+    return tiles, tiles.cells.where(shares > 0, tiles.cells.gather(1, shares.argmax(1, keepdim=True)))
+
+
+def _greatest_in_cores(levels: Tensor, core_rows: Tensor, core_columns: Tensor) -> Tensor:
+    """(B, h, w) -> (B, tiles down, tiles across)."""
+    for cells in core_rows, core_columns:
+        levels = levels.index_select(1, cells.flatten()).unflatten(1, cells.shape).amax(2).mT
+    return levels
 
 
 class _Level:
@@ -46,14 +54,15 @@ class _Level:
         self.photos = photos
         down, core_rows = _tiles_along(photos.shape[2], coarse.shape[1], photos.device)
         across, core_columns = _tiles_along(photos.shape[3], coarse.shape[2], photos.device)
-        sides = torch.stack([coarse > _FAINT, coarse < OPAQUE - _FAINT]).float()
-        self.has_object, has_background = core_rows @ sides @ core_columns.T > 0
+        self.has_object, has_background = (
+            _greatest_in_cores(side, core_rows, core_columns) > _FAINT for side in (coarse, OPAQUE - coarse)
+        )
         self.places = image, row, column = (self.has_object & has_background).nonzero().unbind(1)
 
         cells = coarse[image[:, None, None], down.cells[row, :, None], across.cells[column, None]] / OPAQUE
         self.rough = (down.weights[row] @ cells @ across.weights[column].mT)[:, None]
-        pixels = image[:, None, None], down.places[row, :, None], across.places[column, None]
-        self.tiles = photos.transpose(0, 1)[:, *pixels].transpose(0, 1)
+        pixels = down.places[row, :, None] * photos.shape[3] + across.places[column, None]
+        self.tiles = photos.flatten(2).transpose(0, 1)[:, image[:, None, None], pixels].transpose(0, 1)
 
     def assembled(self, cores: Tensor) -> Tensor:
         """The tiles' (N, C, core, core) alpha or RGBA -> (B, H, W, C), which is clear or opaque everywhere else."""
