@@ -58,11 +58,11 @@ class AsOnAGpu(FolderJob):
         self.stand_in = _Stopwatch()
         """Of the CPU's doing what a GPU would."""
         self.growth = _Stopwatch(time.process_time)
-        """Of making and pinning shared memory, which is then reused, and of freeing it once the job has ended."""
+        """Of making and pinning shared memory, which is then reused."""
         super().__init__(*arguments)
 
     def _make_memory(self) -> SharedMemory:
-        self.growth.time_methods(memory := super()._make_memory(), "_grow", "_release")
+        self.growth.time_methods(memory := super()._make_memory(), "_grow")
         if self.device.type == "cpu":
             self.stand_in.time_methods(memory, "_copy")
         return memory

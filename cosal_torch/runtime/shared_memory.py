@@ -147,9 +147,6 @@ class SharedMemory:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._release()
-
-    def _release(self) -> None:
         while self._blocks:
             self._blocks.pop().close()
 
