@@ -15,7 +15,11 @@ import torch
 
 from cosal_torch.bench.calls import count_device_calls
 from cosal_torch.bench.job import check_succeeded
+from cosal_torch.bench.scenes import scenes
 from cosal_torch.bench.settings import JobSettings
+from cosal_torch.group import Group
+from cosal_torch.io.images import Pixels
+from cosal_torch.io.originals import Original
 from cosal_torch.jobs.analyses import Analysis
 from cosal_torch.jobs.drawing import Drawer
 from cosal_torch.jobs.folder_job import FolderJob
@@ -77,10 +81,18 @@ class AsOnAGpu(FolderJob):
         return batch_images(_GPU, analysis.cost)
 
 
+def _warm_up(analysis: Analysis, device: torch.device) -> None:
+    """A first call imports libraries, whose own threads then spin for a tenth of a second."""
+    images = scenes(1, 2, analysis.size)[0].to(device)
+    originals = [Original.of(Pixels(image)) for image in images]
+    analysis.judge(Group(images, originals, refiner=analysis.refiner), [len(images)], {})
+
+
 @in_float32
 def serial_time(settings: JobSettings, root: Path) -> Mapping[str, float]:
     """Per image, for `jobs.run` on the groups in `root`, from listing them to writing the index."""
     analysis, model = settings.analysis(), _Stopwatch()
+    _warm_up(analysis, settings.device)
     model.time_methods(analysis, "judge", "learn")
     with tempfile.TemporaryDirectory() as out:
         options = JobOptions(root, out, settings.device, Staffing.of(_GPU, is_large_job=True, processes=None).workers)
