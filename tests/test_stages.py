@@ -63,6 +63,21 @@ def test_guided_filter_agrees_with_the_reference(photos, working):
     assert gap(functional.guided_filter(saliency, working[:1], original)[0], expected) < 1e-4
 
 
+@pytest.mark.parametrize("size", [(16, 16), (9, 20_000), (701, 333)])
+def test_the_guided_filter_gives_the_same_maps_and_gradients_in_strips(monkeypatch, size):
+    def filtered(cached_elements):
+        monkeypatch.setattr("cosal_torch.runtime.chunks.CACHED_ELEMENTS", cached_elements)
+        found = functional.guided_filter(maps, images, originals)
+        return found, *torch.autograd.grad(found.mean(), maps)
+
+    maps, images, originals = (
+        torch.rand(2, 32, 32, requires_grad=True),
+        torch.rand(2, 3, 32, 32),
+        torch.rand(2, 3, *size),
+    )
+    torch.testing.assert_close(filtered(2**14), filtered(2**30))
+
+
 @given(st.integers(0, 99), st.sampled_from([1, 2, 256]), st.sets(st.integers(1, 256), min_size=1, max_size=4))
 def test_pyramid_levels_nest_and_have_their_exact_sizes(seed, levels, sizes):
     noise = torch.randint(levels, (1, 3, 32, 48), generator=torch.Generator().manual_seed(seed), dtype=torch.uint8)

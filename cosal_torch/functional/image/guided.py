@@ -49,7 +49,7 @@ def _judged(rules: Iterator[Tensor], images: Tensor) -> Tensor:
     """By the (B, H, W) constant and then each slope, which come one at a time: photos are large."""
     result = next(rules)
     for slope, channel in zip(rules, images.unbind(1)):
-        result.addcmul_(slope, channel.float(), value=1 / 255 if channel.dtype == torch.uint8 else 1)
+        result = result.addcmul(slope, channel.float(), value=1 / 255 if channel.dtype == torch.uint8 else 1)
     return result.clamp_(0, 1)
 
 
@@ -60,8 +60,9 @@ def _judged_in_strips(rules: Tensor, images: Tensor, rows: int) -> Tensor:
     places = torch.arange(height + -height % rows, device=rules.device).view(-1, rows)
     down = TileAxis.of(places, height, rules.shape[2])
     widened, result = resize(rules, (rules.shape[2], width)), rules.new_empty(images[:, 0].shape)
-    for cells, weights, strip, out in zip(down.cells, down.weights, images.split(rows, 2), result.split(rows, 1)):
-        out.copy_(_judged(iter((weights[: out.shape[1]] @ widened.index_select(2, cells)).unbind(1)), strip))
+    for top, cells, weights in zip(range(0, height, rows), down.cells, down.weights):
+        enlarged = weights[: height - top] @ widened.index_select(2, cells)
+        result[:, top : top + rows] = _judged(iter(enlarged.unbind(1)), images[:, :, top : top + rows])
     return result
 
 
