@@ -4,8 +4,9 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -136,11 +137,16 @@ def _remembering_features():
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_interpreter():
-    """Triton's interpreter spends a third of its time on checks for overflow, whose results it then drops."""
+    """Triton's interpreter checks for overflow and drops the result, and patches its language anew in every call."""
     with suppress(ImportError):
-        from triton.runtime.interpreter import interpreter_builder
+        from triton.runtime import interpreter
 
-        interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+        def launch(executor, *arguments, real=interpreter.GridExecutor.__call__, **options):
+            with mock.patch.object(interpreter, "_patch_lang", cache(interpreter._patch_lang)):
+                return real(executor, *arguments, **options)
+
+        builder = interpreter.interpreter_builder
+        builder.options, interpreter.GridExecutor.__call__ = replace(builder.options, sanitize_overflow=False), launch
 
 
 @pytest.fixture

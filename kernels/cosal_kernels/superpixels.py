@@ -67,8 +67,9 @@ def _assign_superpixels(
     slot = tl.arange(0, 64)  # six for each candidate, so that one atomic adds them all
     sums = tl.zeros((64,), tl.int32)
     for neighbour in tl.static_range(9):
+        is_chosen = inside & (choice == neighbour)
         for axis in tl.static_range(6):
-            total = tl.sum(tl.where(inside & (choice == neighbour), features[axis], 0), 0)
+            total = tl.sum(tl.where(is_chosen, features[axis], 0), 0)
             sums = tl.where(slot == neighbour * 6 + axis, total, sums)
     targets = (image * 6 + slot % 6) * cells + _neighbour(row, column, rows, columns, slot // 6)
     tl.atomic_add(totals + targets, sums, sums != 0, sem="relaxed")
